@@ -1,0 +1,5 @@
+//go:build unix
+
+package engine
+
+func newMaker(s *settings, level string) (maker, error) { return newPortable(s, level) }
