@@ -1,0 +1,44 @@
+# Kills the tree of the process $root and all that has $mark in its environment.
+case $root in '' | *[!0-9]* | 0* | 1) tree=' ' ;; *) tree=" $root " ;; esac
+
+# Adds to $tree the children, groups and sessions of its members, and stops
+# them so that they fork no more. Leaves in $alive those that are not yet dead.
+gather() {
+	grown=1
+	while [ "$grown" ]; do
+		grown='' alive=''
+		for dir in /proc/[0-9]*; do
+			pid=${dir#/proc/} last=''
+			# A process chooses its name, which may hold newlines and brackets.
+			while read -r line; do last=$line; done <"$dir/stat"
+			set -- ${last##*) }
+			[ $# -gt 17 ] && [ "$pid" != 1 ] && [ "$pid" != $$ ] || continue
+			case $tree in
+			*" $pid "*) ;;
+			*" $2 "* | *" $3 "* | *" $4 "*) tree="$tree$pid " grown=1 ;;
+			*) continue ;;
+			esac
+			# A zombie with threads left is still running.
+			case $1${18} in [ZX][01]) continue ;; esac
+			alive="$alive $pid"
+			kill -STOP "$pid"
+		done
+	done 2>/dev/null
+}
+
+# The first round forks nothing, so it works when the tree has used up the
+# sandbox's processes.
+round=0
+while [ $round -lt 60 ]; do
+	gather
+	[ "$alive" ] || [ $round = 0 ] || exit 0
+	[ -z "$alive" ] || kill -KILL $alive 2>/dev/null
+	round=$((round + 1))
+	[ $round -lt 4 ] || sleep 0.1
+	for file in $(grep -ls "SANDBOX_RUN=$mark" /proc/[0-9]*/environ); do
+		pid=${file#/proc/}
+		tree="$tree${pid%/*} "
+	done
+done
+echo "still alive:$alive" >&2
+exit 1
