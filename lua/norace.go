@@ -1,0 +1,5 @@
+//go:build !race
+
+package lua
+
+const instrumentation = 1
