@@ -1,7 +1,6 @@
 package local_test
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/sandbox/sandbox"
@@ -10,14 +9,15 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	sandboxtest.Run(t, func(t *testing.T, o sandboxtest.Options) sandbox.Provider {
-		if strings.Contains(t.Name(), "Setsid") {
-			t.Skip("a process group does not hold a child that calls setsid")
-		}
-		p, err := local.New(local.Config{Isolation: "process", MaxOutput: o.MaxOutput})
-		if err != nil {
-			t.Fatal(err)
-		}
-		return p
-	})
+	for _, level := range []string{"namespaces", "landlock", "process"} {
+		t.Run(level, func(t *testing.T) {
+			sandboxtest.Run(t, func(t *testing.T, o sandboxtest.Options) sandbox.Provider {
+				p, err := local.New(local.Config{Isolation: level, MaxOutput: o.MaxOutput})
+				if err != nil {
+					t.Fatal(err)
+				}
+				return p
+			})
+		})
+	}
 }

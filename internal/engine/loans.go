@@ -4,8 +4,10 @@ package engine
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/sandbox/sandbox/internal/fstree"
+	"github.com/sandbox/sandbox/internal/hostview"
 )
 
 // loans are the writable host paths that a root host has lent to one sandbox.
@@ -29,4 +31,16 @@ func (all loans) end() error {
 		errs = append(errs, loan.Return())
 	}
 	return errors.Join(errs...)
+}
+
+// outermost drops the paths that lie inside another. A command could turn such a
+// path into a link, and so choose what is lent next.
+func outermost(paths []string) []string {
+	var outer []string
+	for _, path := range slices.Sorted(slices.Values(paths)) {
+		if !slices.ContainsFunc(outer, func(dir string) bool { return hostview.Within(path, dir) }) {
+			outer = append(outer, path)
+		}
+	}
+	return outer
 }

@@ -61,7 +61,7 @@ func newPortable(s *settings, level string) (maker, error) {
 		}
 	}
 	if os.Geteuid() == 0 {
-		p.uid, p.lent = fstree.Borrower, s.writable()
+		p.uid, p.lent = fstree.Borrower, outermost(s.writable())
 	}
 	if p.prefix, err = newScratchPrefix(); err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func (p *portable) tell(group int) error {
 	defer theirs.Close()
 	cmd, err := reexec(supervisor.Janitor, theirs)
 	if err == nil {
-		cmd.Env = append(cmd.Env, supervisor.Chores(p.prefix, p.lent))
+		cmd.Env = append(cmd.Env, supervisor.Chores([]string{p.prefix}, p.lent))
 		err = cmd.Start()
 	}
 	if err != nil {
@@ -173,7 +173,7 @@ func (b *portableBox) run(ctx context.Context, req *driver.Request) (driver.Outc
 	}
 	began := time.Now()
 	req.Started()
-	pipes.start(req)
+	pipes.start(req.Stdin, req.Stdout, req.Stderr)
 	waitErr := cmd.Wait()
 	killed := !stop()
 	if !b.session || killed {

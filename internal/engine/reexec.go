@@ -16,6 +16,9 @@ import (
 // ownBinary returns a path that executes the running program. On Linux it does
 // so even after the file was replaced or removed.
 func ownBinary() (string, error) {
+	if supervisor.SetID() {
+		return "", unavailable("a set-user-ID or set-group-ID program cannot be executed again as the supervisor; use another provider")
+	}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, s := range info.Settings {
 			if s.Key == "-buildmode" && s.Value != "exe" && s.Value != "pie" {
@@ -59,14 +62,10 @@ func reexec(role string, link *os.File) (*exec.Cmd, error) {
 
 // socketPair returns the two ends of a new Unix socket. Only ours has deadlines.
 func socketPair(kind int) (ours, theirs *os.File, err error) {
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, kind, 0)
+	fds, err := rawSocketPair(kind)
 	if err != nil {
 		return nil, nil, unavailable("make a socket: %w", err)
 	}
-	syscall.CloseOnExec(fds[0])
-	syscall.CloseOnExec(fds[1])
 	_ = syscall.SetNonblock(fds[0], true)
 	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
 }

@@ -36,8 +36,10 @@ func newScratchPrefix() (string, error) {
 	if err != nil {
 		return "", unavailable("find the temporary folder (set TMPDIR): %w", err)
 	}
-	return filepath.Join(tmp, scratchPrefix+strings.ToLower(rand.Text()[:10])+"-"), nil
+	return filepath.Join(tmp, newPrefix()), nil
 }
+
+func newPrefix() string { return scratchPrefix + strings.ToLower(rand.Text()[:10]) + "-" }
 
 // newScratch makes the folders for the user uid, or for this one if that is -1.
 func newScratch(prefix, workspace string, uid int) (*scratch, error) {

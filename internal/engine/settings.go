@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandbox/sandbox/driver"
 	"github.com/sandbox/sandbox/internal/config"
+	"github.com/sandbox/sandbox/internal/hostview"
 )
 
 // The levels of isolation, strongest first.
@@ -24,8 +25,8 @@ const (
 
 const unlimited = config.Unlimited
 
-// settings is a checked Config with its defaults filled in and its paths made
-// absolute.
+// settings is a checked Config with its defaults filled in and its host paths
+// resolved, once, so that no command can redirect them with a link.
 type settings struct {
 	Config
 	given Config   // as the user wrote it
@@ -114,7 +115,10 @@ func scale(limit, factor, extra int64) int64 {
 
 func (s *settings) resolvePaths() (err error) {
 	if s.Workspace != "" {
-		if s.Workspace, err = hostPath(s.Workspace, true); err != nil {
+		if s.Workspace, err = hostPath(s.Workspace, true); err == nil {
+			s.Workspace, err = filepath.EvalSymlinks(s.Workspace)
+		}
+		if err != nil {
 			return config.Invalid("Workspace (workspace)", "%w", err)
 		}
 	}
@@ -137,6 +141,9 @@ func resolveMount(m *driver.Mount, earlier []driver.Mount) (err error) {
 		return err
 	}
 	m.Target = filepath.Clean(cmp.Or(m.Target, m.Source))
+	if m.Source, err = filepath.EvalSymlinks(m.Source); err != nil {
+		return err
+	}
 	switch {
 	case !filepath.IsAbs(m.Target) || strings.ContainsRune(m.Target, 0):
 		return fmt.Errorf("the target %q is not an absolute path", m.Target)
@@ -189,11 +196,14 @@ func (s *settings) writable() []string {
 // refuseMounts returns an error for a mount that level would have to pretend.
 func (s *settings) refuseMounts(level string) error {
 	for _, m := range s.Mounts {
+		target, _ := filepath.EvalSymlinks(m.Target)
 		switch {
-		case level != Namespaces && m.Target != m.Source:
+		case level != Namespaces && target != m.Source:
 			return unsupported("Mounts: %s cannot show %s at another path; drop the target, or use isolation=namespaces", level, m.Source)
 		case level == Process && !m.Writable:
 			return unsupported("Mounts: process cannot make %s read-only; use isolation=namespaces or landlock", m.Source)
+		case level == Landlock && !m.Writable && slices.ContainsFunc(s.writable(), func(dir string) bool { return hostview.Within(m.Source, dir) }):
+			return unsupported("Mounts: landlock cannot make %s read-only inside a writable folder; use isolation=namespaces", m.Source)
 		}
 	}
 	return nil

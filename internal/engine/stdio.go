@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/sandbox/sandbox/driver"
 )
 
 // stdio is the three pipes of one command.
@@ -60,15 +58,15 @@ func closeFiles(files []*os.File) {
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
 // start moves bytes until finish.
-func (s *stdio) start(req *driver.Request) {
-	if req.Stdin != nil {
+func (s *stdio) start(stdin io.Reader, stdout, stderr io.Writer) {
+	if stdin != nil {
 		go func() {
-			_, _ = io.Copy(struct{ io.Writer }{s.ours[0]}, req.Stdin)
+			_, _ = io.Copy(struct{ io.Writer }{s.ours[0]}, stdin)
 			_ = s.ours[0].Close()
 		}()
 	}
-	s.pumps.Go(func() { pump(s.ours[1], req.Stdout) })
-	s.pumps.Go(func() { pump(s.ours[2], req.Stderr) })
+	s.pumps.Go(func() { pump(s.ours[1], stdout) })
+	s.pumps.Go(func() { pump(s.ours[2], stderr) })
 }
 
 // finish delivers what the command wrote before it ended. It does not wait for

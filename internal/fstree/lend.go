@@ -18,7 +18,7 @@ type Loan struct{ fd int }
 
 // Lend gives root's entries at and below path to the Borrower. It passes over
 // those for which that would reach further: special files, set-id files and
-// files with other names.
+// files with other names, and a shared folder such as /tmp.
 func Lend(path string) (*Loan, error) {
 	loan, err := Hold(path)
 	if err != nil {
@@ -31,7 +31,7 @@ func Lend(path string) (*Loan, error) {
 	if err == nil {
 		err = unix.Fstat(loan.fd, &top)
 	}
-	if err == nil && top.Uid == 0 {
+	if err == nil && top.Uid == 0 && top.Mode&(unix.S_ISVTX|unix.S_IWOTH) != unix.S_ISVTX|unix.S_IWOTH {
 		err = loan.chown(func(st *unix.Stat_t) (int, int) {
 			kind := st.Mode & unix.S_IFMT
 			plain := kind == unix.S_IFREG && st.Nlink == 1 && st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0
@@ -49,7 +49,7 @@ func Lend(path string) (*Loan, error) {
 
 // Hold returns a Loan that has lent nothing, to Return what a dead host lent.
 func Hold(path string) (*Loan, error) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,8 @@ const RoleVariable = "GO_SANDBOX_ROLE"
 
 // The roles. Each is also the process's name.
 const (
+	// Supervisor starts sandboxes and cleans up after a host, on Linux.
+	Supervisor = "sandbox-supervisor"
 	// Janitor cleans up after a host on any Unix.
 	Janitor = "sandbox-janitor"
 	// Launcher sets limits and becomes the command, on any Unix.
@@ -35,18 +37,28 @@ const link = 3
 
 func init() {
 	role, _ := syscall.Getenv(RoleVariable)
-	// In a set-id program the variable would let any user take over.
-	if role == "" || unix.Getuid() != unix.Geteuid() || unix.Getgid() != unix.Getegid() {
+	var run func()
+	switch role {
+	case Supervisor:
+		run = runSupervisor
+	case Janitor:
+		run = runJanitor
+	case Launcher:
+		run = runLauncher
+	default:
 		return
 	}
-	switch role {
-	case Janitor:
-		runJanitor()
-	case Launcher:
-		runLauncher()
+	if SetID() || !shedPrivilege() {
+		_, _ = unix.Write(2, []byte(RoleVariable+" must not be set for a privileged program\n"))
+		syscall.Exit(1)
 	}
+	run()
 	syscall.Exit(0)
 }
+
+// SetID reports whether the program runs with a user or group that is not its
+// caller's. It then takes no role, which would hand that to any user.
+func SetID() bool { return unix.Getuid() != unix.Geteuid() || unix.Getgid() != unix.Getegid() }
 
 // closeInherited closes the descriptors that the host left open across exec.
 // Those of the Go runtime are told apart by being close-on-exec.
@@ -64,9 +76,9 @@ func closeInherited() {
 const choresVariable = "GO_SANDBOX_CHORES"
 
 // Chores returns the environment entry that has a role remove the folders whose
-// paths begin with prefix, and return the lent paths, as it ends.
-func Chores(prefix string, lent []string) string {
-	return choresVariable + "=" + Join(append([]string{prefix}, lent...))
+// paths begin with one of the prefixes, and return the lent paths, as it ends.
+func Chores(prefixes, lent []string) string {
+	return choresVariable + "=" + Join([]string{Join(prefixes), Join(lent)})
 }
 
 // Join encodes strings, whatever bytes they hold, as one.
@@ -98,18 +110,18 @@ func atoi(s string) int {
 func cleanUp() {
 	joined, _ := syscall.Getenv(choresVariable)
 	chores := split(joined)
-	if len(chores) == 0 {
+	if len(chores) != 2 {
 		return
 	}
-	prefix := chores[0]
-	if slash := strings.LastIndexByte(prefix, '/') + 1; slash > 0 && slash < len(prefix) {
+	for _, prefix := range split(chores[0]) {
+		slash := strings.LastIndexByte(prefix, '/') + 1
 		for _, name := range fstree.List(prefix[:slash]) {
-			if strings.HasPrefix(name, prefix[slash:]) {
+			if slash < len(prefix) && strings.HasPrefix(name, prefix[slash:]) {
 				_ = fstree.Remove(unix.AT_FDCWD, prefix[:slash]+name)
 			}
 		}
 	}
-	for _, path := range chores[1:] {
+	for _, path := range split(chores[1]) {
 		if loan, err := fstree.Hold(path); err == nil {
 			_ = loan.Return()
 		}

@@ -1,5 +1,0 @@
-//go:build unix
-
-package engine
-
-func newMaker(s *settings, level string) (maker, error) { return newPortable(s, level) }

@@ -1,0 +1,59 @@
+//go:build linux && (amd64 || arm64)
+
+package plan
+
+import (
+	"encoding/binary"
+	"errors"
+	"unsafe"
+)
+
+// The kinds of report.
+const (
+	// Ready has PID and Parent, as the sender's own namespace numbers them.
+	Ready = iota + 1
+	// Failed has the Errno of the instruction at Index, or of the clone at -1.
+	Failed
+	// Exited has the child's wait Status, and the CPU time and largest resident
+	// set of the processes reaped so far.
+	Exited
+	// Empty says that no process of the tree is left.
+	Empty
+)
+
+// A Report is a message from a process to the host.
+type Report struct {
+	Kind         int64
+	PID, Parent  int64
+	Index, Errno int64
+	Status       int64
+	CPUMicros    int64
+	MaxRSSKiB    int64
+}
+
+// ReportSize is the length of a report's packet.
+const ReportSize = int(unsafe.Sizeof(Report{}))
+
+// ParseReport reads a packet. The sender shares a user with the command, so the
+// numbers are checked, above all those that will name a process.
+func ParseReport(packet []byte) (Report, error) {
+	if len(packet) != ReportSize {
+		return Report{}, errMalformed
+	}
+	var r Report
+	for i, field := range []*int64{&r.Kind, &r.PID, &r.Parent, &r.Index, &r.Errno, &r.Status, &r.CPUMicros, &r.MaxRSSKiB} {
+		*field = int64(binary.NativeEndian.Uint64(packet[8*i:]))
+	}
+	const maxPID, maxErrno, maxUsage = 1 << 22, 4095, 1 << 52
+	within := func(n, lowest, highest int64) bool { return lowest <= n && n <= highest }
+	valid := r.Kind == Empty ||
+		r.Kind == Ready && within(r.PID, 1, maxPID) && within(r.Parent, 0, maxPID) ||
+		r.Kind == Failed && within(r.Errno, 1, maxErrno) ||
+		r.Kind == Exited && within(r.Status, 0, 0xffff) && within(r.CPUMicros, 0, maxUsage) && within(r.MaxRSSKiB, 0, maxUsage)
+	if !valid {
+		return Report{}, errMalformed
+	}
+	return r, nil
+}
+
+var errMalformed = errors.New("malformed report")

@@ -1,0 +1,12 @@
+package seccomp
+
+import "golang.org/x/sys/unix"
+
+const auditArch = unix.AUDIT_ARCH_AARCH64
+
+var (
+	archDenied []uint32
+	// Where each call has its flags or its mode.
+	openFlagsArg = map[uint32]uint32{unix.SYS_OPENAT: 2}
+	modeArg      = map[uint32]uint32{unix.SYS_FCHMOD: 1, unix.SYS_FCHMODAT: 2, unix.SYS_FCHMODAT2: 2, unix.SYS_MKNODAT: 2}
+)
