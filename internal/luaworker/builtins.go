@@ -115,7 +115,7 @@ func (s *script) readChunk(t *rt.Thread, c *rt.GoCont) (rt.Cont, error) {
 // spins over empty pieces where no instruction is counted.
 func (s *script) guardRep(rep rt.Callable) rt.GoFunctionFunc {
 	return func(t *rt.Thread, c *rt.GoCont) (rt.Cont, error) {
-		text, isText := arg(c, 0).ToString()
+		text, isText := arg(c, 0).TryString()
 		separator, _ := arg(c, 2).TryString()
 		if n, ok := rt.ToInt(arg(c, 1)); ok && isText {
 			size := float64(n)*float64(len(text)) + float64(n-1)*float64(len(separator))
@@ -125,7 +125,6 @@ func (s *script) guardRep(rep rt.Callable) rt.GoFunctionFunc {
 			if size > float64(s.worker.settings.Memory) {
 				s.worker.quit(luawire.OutOfMemory)
 			}
-			c.Etc()[0] = rt.StringValue(text)
 		}
 		return delegate(t, c, rep)
 	}

@@ -60,7 +60,11 @@ func (s *script) buildEnv() {
 			s.env.Set(rt.StringValue(lib), rt.TableValue(copies[lib]))
 		}
 		key := rt.StringValue(member)
-		copies[lib].Set(key, s.adapt(name, rt.RawGet(originals[lib], key)))
+		v := s.adapt(name, rt.RawGet(originals[lib], key))
+		if sig, ok := signatures[name]; ok {
+			v = rt.FunctionValue(function(name, sig.before(v.AsCallable())))
+		}
+		copies[lib].Set(key, v)
 	}
 	// A string's methods are the script's string table, and no more.
 	methods := copies["string"]
@@ -76,6 +80,8 @@ func (s *script) adapt(name string, original rt.Value) rt.Value {
 	switch name {
 	case "_G":
 		return rt.TableValue(s.env)
+	case "next":
+		return nextFunction
 	case "print":
 		f = s.print
 	case "load":
@@ -94,10 +100,12 @@ func (s *script) adapt(name string, original rt.Value) rt.Value {
 		f = s.yield
 	case "string.rep":
 		f = s.guardRep(original.AsCallable())
-	case "table.create":
-		f = guardCreate(original.AsCallable())
 	default:
-		return original
+		correct := corrections[name]
+		if correct == nil {
+			return original
+		}
+		f = correct(original.AsCallable())
 	}
 	return rt.FunctionValue(function(name, f))
 }

@@ -1,0 +1,11 @@
+local co = coroutine.create(function(a, b)
+  print(coroutine.isyieldable(), coroutine.status(coroutine.running()))
+  local c = coroutine.yield(a + b)
+  print(pcall(function() return coroutine.yield(c * 2) end))
+  return "end"
+end)
+print(coroutine.status(co), coroutine.resume(co, 1, 2))
+print(coroutine.resume(co, 10))
+print(coroutine.resume(co, "through pcall"))
+print(coroutine.status(co), (coroutine.resume(co)), coroutine.isyieldable())
+print(coroutine.resume(coroutine.create(function() error("failed", 0) end)))

@@ -1,0 +1,5 @@
+print(string.format("%d|%5d|%-5d|%05d|%+d", 42, 42, 42, 42, 42))
+print(string.format("%.2f|%8.3f|%e|%g", 3.14159, 2.5, 12345.678, 0.5))
+print(string.format("%s|%10s|%-10s|%.3s|%s", "a", "right", "left", "truncate", nil))
+print(string.format("%x|%X|%o|%c|%%|%q", 255, 255, 8, 65, 'say "hi"'))
+print((pcall(string.format, "%d", 1.5)))

@@ -1,0 +1,6 @@
+print(("hello world"):gsub("o", "0"))
+print(("hello world"):gsub("(%w+) (%w+)", "%2 %1"))
+print(("$name is $age, $unknown"):gsub("%$(%w+)", { name = "Lua", age = 30 }))
+print(("one two three"):gsub("%w+", string.upper, 2))
+print(("abc"):gsub("", "-"))
+print(("a b&c"):gsub("[^%w]", function(c) return ("%%%02X"):format(c:byte()) end))

@@ -1,0 +1,8 @@
+print(("hello world"):find("o w"))
+print(("a.b"):find(".", 1, true))
+print(("2024-03-15"):match("^(%d+)-(%d+)-(%d+)$"))
+print(("  trim me  "):match("^%s*(.-)%s*$"))
+print(("f(a(b)c)d"):match("%b()"), ("THE (quick) fox"):find("%f[%a]%l+"))
+print(("abc"):match("()b()"))
+print(("say 'x' now"):match("(['\"])(.-)%1"))
+print(("nothing"):match("%d"))
