@@ -27,7 +27,7 @@ func runHost(t *testing.T, ldflags string) string {
 }
 
 func TestInitFunctionsOfTheHost(t *testing.T) {
-	assert.Equal(t, "banner\n\"from Lua\\n\" <nil>\n", runHost(t, "-w"))
+	assert.Equal(t, "\"from Lua\\n\" <nil>\n", runHost(t, "-w"))
 }
 
 func TestAnInitThatFailsInWorkersIsExplained(t *testing.T) {

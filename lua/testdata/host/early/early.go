@@ -1,4 +1,4 @@
-// Package early is initialized in workers too, and uses the standard streams.
+// Package early is initialized in workers too, and uses the standard streams there.
 package early
 
 import (
@@ -11,9 +11,12 @@ import (
 var Demanding string
 
 func init() {
+	if os.Args[0] != "sandbox-lua-worker" {
+		return
+	}
 	fmt.Println("banner")
 	_, _ = io.ReadAll(os.Stdin)
-	if Demanding != "" && os.Getenv("HOST_SETTING") == "" {
+	if Demanding != "" {
 		panic("HOST_SETTING is not set")
 	}
 }
