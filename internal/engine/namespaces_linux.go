@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -122,6 +123,19 @@ func (m *namespaces) take(ctx context.Context, session bool) (*linuxBox, error) 
 	return m.prepare(from, session)
 }
 
+// refillSoon lets a short command have the cores to itself, unless spares are
+// running out.
+func (m *namespaces) refillSoon() {
+	m.mu.Lock()
+	plenty := len(m.spare) >= spares-1
+	m.mu.Unlock()
+	if plenty {
+		time.AfterFunc(2*time.Millisecond, m.refill)
+	} else {
+		m.refill()
+	}
+}
+
 // refill starts spares. It does not wait for them, so it costs a caller only the
 // making of some descriptors.
 func (m *namespaces) refill() {
@@ -175,7 +189,7 @@ func (m *namespaces) prepare(from *mould, session bool) (*linuxBox, error) {
 		return workspace.Open(fmt.Sprintf("/proc/self/fd/%d%s", b.root, workspaceDir), as)
 	}
 	if !session {
-		b.refill = m.refill
+		b.refill = m.refillSoon
 	}
 	if err := b.spawn(from.super, from.link, m.plan(b, from)); err != nil {
 		return nil, errors.Join(err, b.close())
