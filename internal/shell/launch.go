@@ -79,7 +79,7 @@ exec "$0" "$@"`
 // header, and passes on to its Stdout what follows. It never fails.
 func (l *Launch) Write(p []byte) (int, error) {
 	rest := p
-	for len(rest) > 0 && !l.hasStarted() {
+	for len(rest) > 0 && !l.Started() {
 		line, after, whole := bytes.Cut(rest, []byte("\n"))
 		l.header, rest = append(l.header, line[:min(len(line), 512-len(l.header))]...), after
 		if whole {
@@ -112,7 +112,8 @@ func (l *Launch) readHeader(line string) {
 	}
 }
 
-func (l *Launch) hasStarted() bool {
+// Started reports whether Write has seen the command start.
+func (l *Launch) Started() bool {
 	select {
 	case <-l.started:
 		return true
@@ -124,7 +125,7 @@ func (l *Launch) hasStarted() bool {
 // Err says, after the last Write, why the command did not start, or is nil if it
 // did. A missing Dir is [driver.ErrInvalid].
 func (l *Launch) Err() error {
-	if l.hasStarted() || l.refusal != nil {
+	if l.Started() || l.refusal != nil {
 		return l.refusal
 	}
 	said := l.other
@@ -145,7 +146,7 @@ var killScript string
 // from $1, where that is set. It cannot stop a command that is yet to start.
 func (l *Launch) KillScript() string {
 	pid := "${1:-0}"
-	if l.hasStarted() {
+	if l.Started() {
 		pid = strconv.FormatInt(l.pid.Load(), 10)
 	}
 	return "mark=" + l.mark + " root=" + pid + "\n" + killScript

@@ -1,15 +1,11 @@
 package shell
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
-	_ "embed"
 	"fmt"
 	"io"
 	"strconv"
-	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -26,8 +22,14 @@ const (
 // A Session has the methods of a [driver.Session] but Close.
 type Session struct{ Files }
 
-//go:embed relay.sh
-var relayScript string
+// passThrough runs a relay whose sinks are the shell's own streams.
+const passThrough = `_starting() { :; }
+_ended() { :; }
+_sink() { [ "$1" = out ] || exec >&4; exec cat; }
+command -v cat >/dev/null || { echo "cat: not found"; exit 1; }
+exec 4>&2 2>/dev/null
+_relay
+`
 
 // Run implements [driver.Session] with one Exec, and another to kill. The exit
 // code comes in the streams themselves, so Run hangs up as soon as the command
@@ -41,17 +43,9 @@ func (s Session) Run(ctx context.Context, req *driver.Request) (driver.Outcome, 
 	link, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer hangUp()
 
-	var ended atomic.Int32
-	end := func() {
-		if ended.Add(1) == 2 {
-			hangUp()
-		}
-	}
-	token := rand.Text()
-	stdout := &trailed{w: l, trailer: []byte("\xff" + token), end: end}
-	stderr := &trailed{w: req.Stderr, trailer: stdout.trailer, end: end}
-	p := inEnvironment("_trailer=" + token + "\n_launch() {\n" + l.Script() + "}\n" + relayScript)
-	p.Stdout, p.Stderr = stdout, stderr
+	relay := NewRelay(l, hangUp)
+	p := inEnvironment(relay.Script() + passThrough)
+	p.Stdout, p.Stderr = relay.Stdout, relay.Stderr
 	if req.Stdin != nil {
 		p.Stdin = stalling{link, req.Stdin}
 	}
@@ -62,8 +56,7 @@ func (s Session) Run(ctx context.Context, req *driver.Request) (driver.Outcome, 
 	go func() {
 		defer close(done)
 		code, err = s.Exec(link, p)
-		stdout.flush()
-		stderr.flush()
+		relay.Flush()
 	}()
 	select {
 	case <-done:
@@ -81,9 +74,9 @@ func (s Session) Run(ctx context.Context, req *driver.Request) (driver.Outcome, 
 	}
 
 	switch {
-	case ended.Load() == 2:
-		return driver.Outcome{ExitCode: stdout.code}, l.Err()
-	case !l.hasStarted():
+	case relay.Stdout.Ended() && relay.Stderr.Ended():
+		return driver.Outcome{ExitCode: relay.Stdout.code}, l.Err()
+	case !l.Started():
 		return driver.Outcome{}, cmp.Or(err, l.Err())
 	case err == nil:
 		err = fmt.Errorf("%w: lost track of the command: the shell around it exited with code %d", driver.ErrUnavailable, code)
@@ -143,57 +136,4 @@ func (s stalling) Read(p []byte) (int, error) {
 		<-s.ctx.Done()
 	}
 	return n, err
-}
-
-// trailed passes a stream on up to its trailer, which is followed by an exit
-// code in three digits. Only the trailer's first byte is 0xff, which is in no
-// text, so text is never held back.
-type trailed struct {
-	w       io.Writer
-	trailer []byte
-	end     func()
-
-	held  []byte
-	ended bool
-	code  int
-}
-
-func (t *trailed) Write(p []byte) (int, error) {
-	if t.ended {
-		return len(p), nil
-	}
-	data := p
-	if len(t.held) > 0 {
-		data, t.held = append(t.held, p...), nil
-	}
-	for from := 0; ; from++ {
-		i := bytes.IndexByte(data[from:], t.trailer[0])
-		if i < 0 {
-			break
-		}
-		from += i
-		tail := data[from:]
-		if !bytes.HasPrefix(t.trailer, tail[:min(len(tail), len(t.trailer))]) {
-			continue
-		}
-		if len(tail) < len(t.trailer)+3 {
-			data, t.held = data[:from], bytes.Clone(tail)
-			break
-		}
-		if code, err := strconv.ParseUint(string(tail[len(t.trailer):][:3]), 10, 8); err == nil {
-			data, t.ended, t.code = data[:from], true, int(code)
-			defer t.end()
-			break
-		}
-	}
-	if len(data) > 0 {
-		_, _ = t.w.Write(data)
-	}
-	return len(p), nil
-}
-
-func (t *trailed) flush() {
-	if len(t.held) > 0 {
-		_, _ = t.w.Write(t.held)
-	}
 }

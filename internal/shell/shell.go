@@ -8,8 +8,9 @@
 //	s := session{shell.Session{Files: shell.Files{Exec: c.exec, Workspace: "/workspace"}}}
 //
 // The parts also work alone. A backend whose far end runs commands by itself
-// embeds [Files] only. One with a wrapper of its own puts [Launch.Script] inside
-// it and ends the command with [Launch.KillScript].
+// embeds [Files] only. One that cannot stream puts [Relay.Script] or
+// [Launch.Script] inside a wrapper of its own, and ends the command with
+// [Launch.KillScript].
 //
 // The sandbox needs /bin/sh (dash, bash or BusyBox), /proc, and GNU's or
 // BusyBox's cat, chmod, env, grep, mkdir, readlink, rm, stat and tar. It uses
