@@ -142,7 +142,7 @@ _cancel() {
 _watch() {
 	_running || return
 	(
-		exec </dev/null >/dev/null 2>&1
+		exec </dev/null >/dev/null 2>&1 3>&-
 		_left=$1
 		while _running; do
 			[ "$_left" != 0 ] || { true >"$_job/late"; _stop; exit; }
