@@ -72,7 +72,9 @@ export class Execution {
     const starting = (async () => {
       await this.#owner.recorded;
       const launched = await launch(this.#owner.container, this.#command);
-      return { ...launched, line: await launched.stderr.firstLine() };
+      // The streams may share a connection, where an unread one holds up the other.
+      const { stdout, stderr } = launched;
+      return { ...launched, line: (await Promise.race([stdout.header, stderr.header])) || (await stderr.header) || (await stdout.header) };
     })();
     try {
       await within(startMs, "starting a command", starting.catch(ignore));

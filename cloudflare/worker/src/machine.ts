@@ -18,9 +18,9 @@ done
 mkdir -p ${workspace} ${environment.HOME}`;
 
 /**
- * Runs argv in a session of its own. Its stderr starts with its process id, and
- * each stream ends with the mark that Output looks for: a background process
- * can keep the streams open, so their end does not say when argv exited.
+ * Runs argv in a session of its own. Each stream starts with its process id and
+ * ends with the mark that Output looks for: a background process can keep the
+ * streams open, so their end does not say when argv exited.
  *
  * Once the Worker has stopped reading, the second cat discards what such a
  * process writes, which would otherwise kill it.
@@ -28,7 +28,7 @@ mkdir -p ${workspace} ${environment.HOME}`;
 const supervise = String.raw`
 carry() { cat; cat >/dev/null; }
 run() {
-  (shift; exec setsid /bin/sh -c 'echo $$ >&2; exec "$@"' sh "$@" 2>&1 >&5 5>&- 6>&-)
+  (shift; exec setsid /bin/sh -c 'echo $$; echo $$ >&2; exec "$@"' sh "$@" 2>&1 >&5 5>&- 6>&-)
   set -- "$1" $?
   printf '\377%s%03d' "$@"
   printf '\377%s%03d' "$@" >&5

@@ -6,6 +6,8 @@ const none = new Uint8Array();
 
 /** One output stream of a command, which ends at 0xff, a mark and an exit code. */
 export class Output {
+  /** The line before the command's own output, or what came in its place. */
+  readonly header: Promise<string>;
   readonly #reader: ReadableStreamDefaultReader<Uint8Array>;
   readonly #mark: Uint8Array;
   /** Read but not yet passed on. */
@@ -15,10 +17,10 @@ export class Output {
     if (!stream) throw new Error("the process has no output stream");
     this.#reader = stream.getReader();
     this.#mark = Uint8Array.of(escape, ...new TextEncoder().encode(mark));
+    this.header = this.#firstLine();
   }
 
-  /** Takes the first line off the stream, or what there is in its place. */
-  async firstLine(): Promise<string> {
+  async #firstLine(): Promise<string> {
     let end: number;
     while ((end = this.#held.indexOf(0x0a)) < 0 && this.#held.length < 500 && (await this.#fill()));
     const line = this.#held.subarray(0, end < 0 ? 500 : end);
@@ -31,6 +33,7 @@ export class Output {
    * drops the rest. Returns the exit code, or undefined if the stream was cut.
    */
   async copy(limit: number, send: (chunk: Uint8Array) => Promise<void>): Promise<number | undefined> {
+    await this.header;
     let room = limit || Infinity;
     const pass = async (count: number) => {
       const chunk = this.#held.subarray(0, Math.min(count, room));
