@@ -64,7 +64,7 @@ func (m *meter) exceeded() bool {
 	return over()
 }
 
-// watch calls breach if the limit is passed before stop returns.
+// watch calls breach if a sample is over the limit. stop takes the last sample.
 func (m *meter) watch(breach func()) (stop func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -86,6 +86,9 @@ func (m *meter) watch(breach func()) (stop func()) {
 		defer m.mu.Unlock()
 		stopped = true
 		timer.Stop()
+		if m.exceeded() {
+			breach()
+		}
 	}
 }
 

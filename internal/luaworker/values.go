@@ -9,8 +9,8 @@ import (
 	"github.com/sandbox/sandbox/internal/luawire"
 )
 
-// callCost is the instructions charged for a call of a Go function, which is
-// about how many would have run in the time of the round trip.
+// callCost is the instructions charged for a call of a Go function, so that the
+// instruction limit also bounds the work that a script makes the host do.
 const callCost = 1000
 
 func (s *script) setGlobals(data []byte) {
