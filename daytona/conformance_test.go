@@ -14,17 +14,26 @@ import (
 )
 
 func TestConformance(t *testing.T) {
+	server := daytonatest.New(t, daytonatest.Options{})
+	sandboxtest.Run(t, func(t *testing.T, o sandboxtest.Options) sandbox.Provider {
+		p, err := sandbox.Open(fmt.Sprintf("daytona?server_url=%s&api_key=%s&max_output=%d", server.URL, daytonatest.Key, o.MaxOutput))
+		require.NoError(t, err)
+		return p
+	})
+}
+
+func TestConformanceOnOtherImages(t *testing.T) {
 	for name, opts := range map[string]daytonatest.Options{
-		"default": {},
-		"busybox": {Shell: "zsh", Sh: "busybox"},
-		"bash":    {Shell: "bash", Sh: "bash"},
+		"zsh and BusyBox": {Shell: "zsh", Sh: "busybox"},
+		"bash":            {Shell: "bash", Sh: "bash"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := daytonatest.New(t, opts)
 			sandboxtest.Run(t, func(t *testing.T, o sandboxtest.Options) sandbox.Provider {
-				p, err := sandbox.Open(fmt.Sprintf("daytona?server_url=%s&api_key=%s&max_output=%d", server.URL, daytonatest.Key, o.MaxOutput))
-				require.NoError(t, err)
-				return p
+				if !strings.Contains(t.Name(), "/Session/") {
+					t.Skip("a one-off run uses the same scripts as a session")
+				}
+				return connect(t, server, Config{MaxOutput: o.MaxOutput})
 			})
 		})
 	}

@@ -128,7 +128,7 @@ func (j *job) feed(ctx context.Context, in *input) error {
 			return err
 		}
 		for r := (report{state: stateFull}); r.state == stateFull; calls = "" {
-			if r, err = j.call(ctx, false, fmt.Sprintf("%s_await_room %d\n", calls, in.pieces-2)); err != nil {
+			if r, err = j.call(ctx, false, fmt.Sprintf("%s_await_room %d\n", calls, in.pieces-2)); err != nil || r.state == stateLost {
 				return err
 			}
 		}

@@ -1,6 +1,7 @@
 package daytona
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -76,7 +77,6 @@ func farLimit(limit int64) int64 {
 }
 
 func (j *job) run(ctx context.Context) (driver.Outcome, error) {
-	defer j.session.spend(j.id)
 	defer j.relay.Flush()
 	running, fail := context.WithCancelCause(ctx)
 	var feeding sync.WaitGroup
@@ -93,19 +93,27 @@ func (j *job) run(ctx context.Context) (driver.Outcome, error) {
 		})
 		r, err = j.follow(running, r)
 	}
-	switch {
-	case err == nil && r.state == stateLate:
-		return driver.Outcome{Reason: driver.Timeout}, nil
-	case err == nil:
-		return driver.Outcome{ExitCode: r.exitCode()}, j.launch.Err()
-	case running.Err() != nil:
-		err = context.Cause(running)
+	if err != nil {
+		err = cmp.Or(context.Cause(running), err)
+		fail(nil)
+		return driver.Outcome{}, j.abort(ctx, err)
 	}
-	fail(nil)
+	j.session.spend(j.id)
+	if r.state == stateLate {
+		return driver.Outcome{Reason: driver.Timeout}, nil
+	}
+	return driver.Outcome{ExitCode: r.exitCode()}, j.launch.Err()
+}
 
+// abort ends a job that failed with err, and returns the error to report.
+func (j *job) abort(ctx context.Context, err error) error {
 	var killErr error
 	if j.sent && !errors.Is(err, errGone) {
 		killErr = j.kill(ctx)
+	}
+	// Without its folder, a job that lives on would lose its watchdog.
+	if killErr == nil {
+		j.session.spend(j.id)
 	}
 	switch {
 	case ctx.Err() != nil && killErr != nil:
@@ -115,7 +123,7 @@ func (j *job) run(ctx context.Context) (driver.Outcome, error) {
 	case j.launch.Started():
 		err = lostTrack(err)
 	}
-	return driver.Outcome{}, err
+	return err
 }
 
 // start starts the command with what there is of its input.

@@ -118,7 +118,7 @@ _await_room() {
 		_ticks=$((_ticks - 1))
 		_nap 0.05
 	done
-	_status room
+	if _running; then _status room; else _status lost; fi
 }
 
 _status() { printf '\nbegin %s\nend %s\n' "$_id" "$1"; }

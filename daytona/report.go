@@ -13,7 +13,7 @@ const maxReport = 8 << 20
 const (
 	stateRunning   = "running"
 	stateLate      = "late"      // the sandbox enforced the timeout
-	stateLost      = "lost"      // the command's parent or folder is gone
+	stateLost      = "lost"      // the command's parent, or its folder, is gone
 	stateUnstarted = "unstarted" // and never will start
 	stateRoom      = "room"      // for more input
 	stateFull      = "full"

@@ -88,7 +88,7 @@ func (s *Server) execute(w http.ResponseWriter, r *http.Request) {
 		fail(w, r, http.StatusBadRequest, "command cannot be empty")
 		return
 	}
-	cmd := sandbox.Exec("sh", "-c", executeScript, s.opts.Shell, b.place(cmp.Or(call.Cwd, ".")))
+	cmd := sandbox.Exec("/bin/sh", "-c", executeScript, s.opts.Shell, b.place(cmp.Or(call.Cwd, ".")))
 	cmd.Stdin, cmd.Timeout = strings.NewReader(call.Command), call.Timeout*time.Second
 	cmd.Env = []string{"DAYTONA_SANDBOX_ID=" + b.id, "PATH=" + b.path, "TMPPREFIX=" + b.tmp + "/zsh"}
 	for key, value := range call.Envs {

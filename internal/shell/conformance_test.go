@@ -3,6 +3,7 @@
 package shell
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/sandbox/sandbox"
@@ -12,8 +13,11 @@ import (
 
 func TestConformance(t *testing.T) {
 	eachToolbox(t, func(t *testing.T, tools toolbox) {
-		sandboxtest.Run(t, func(_ *testing.T, o sandboxtest.Options) sandbox.Provider {
-			return sandbox.NewBackend(hostDriver{tools}, driver.Options{Isolation: "test", MaxOutput: o.MaxOutput})
+		sandboxtest.Run(t, func(t *testing.T, o sandboxtest.Options) sandbox.Provider {
+			if !strings.Contains(t.Name(), "/Session/") {
+				t.Skip("the package has sessions only")
+			}
+			return sandbox.NewBackend(hostDriver{tools: tools}, driver.Options{Isolation: "test", MaxOutput: o.MaxOutput})
 		})
 	})
 }

@@ -23,7 +23,7 @@ import (
 )
 
 // A toolbox is a shell, and the PATH of the tools that go with it.
-type toolbox struct{ sh, path string }
+type toolbox struct{ shell, path string }
 
 func eachToolbox(t *testing.T, test func(*testing.T, toolbox)) {
 	for _, name := range []string{"dash", "bash", "busybox"} {
@@ -73,7 +73,7 @@ func (h *host) exec(ctx context.Context, p Process) (int, error) {
 	if !utf8.ValidString(strings.Join(p.Args, " ") + strings.Join(p.Env, " ")) {
 		return 0, errors.New("the process cannot travel as JSON")
 	}
-	cmd := exec.Command(h.sh, p.Args[1:]...)
+	cmd := exec.Command(h.shell, p.Args[1:]...)
 	cmd.Env = append(p.Env, "PATH="+h.path, "HOME="+h.root+"/home", "TMPDIR="+h.root+"/tmp", "TEST_HOST=SANDBOX_RUN="+filepath.Base(h.root))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	stdin, _ := cmd.StdinPipe()
@@ -108,23 +108,17 @@ func (h *host) exec(ctx context.Context, p Process) (int, error) {
 
 // Close finds the host's processes by the variable that exec gives them all.
 func (h *host) Close() error {
-	err := exec.Command(h.sh, "-c", "mark="+filepath.Base(h.root)+" root=0\n"+killScript).Run()
+	err := exec.Command(h.shell, "-c", "mark="+filepath.Base(h.root)+" root=0\n"+killScript).Run()
 	h.procs.Wait()
 	_ = exec.Command("chmod", "-R", "u+rwX", h.root).Run()
 	return errors.Join(err, os.RemoveAll(h.root))
 }
 
-func (tools toolbox) NewSession(context.Context) (driver.Session, error) { return newHost(tools) }
-
-type hostDriver struct{ toolbox }
-
-func (d hostDriver) Run(ctx context.Context, req *driver.Request) (driver.Outcome, error) {
-	h, err := newHost(d.toolbox)
-	if err != nil {
-		return driver.Outcome{}, err
-	}
-	defer h.Close()
-	return h.Run(ctx, req)
+// A hostDriver has sessions only.
+type hostDriver struct {
+	driver.Driver
+	tools toolbox
 }
 
-func (hostDriver) Close() error { return nil }
+func (d hostDriver) NewSession(context.Context) (driver.Session, error) { return newHost(d.tools) }
+func (hostDriver) Close() error                                         { return nil }

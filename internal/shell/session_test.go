@@ -1,0 +1,121 @@
+//go:build linux
+
+package shell
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandbox/sandbox/driver"
+	"github.com/sandbox/sandbox/internal/testenv"
+)
+
+func (h *host) run(t *testing.T, req driver.Request) (stdout string, code int) {
+	t.Helper()
+	var out, errs strings.Builder
+	req.Stdout, req.Stderr, req.Started = &out, &errs, func() {}
+	outcome, err := h.Run(t.Context(), &req)
+	require.NoError(t, err, errs.String())
+	return out.String(), outcome.ExitCode
+}
+
+func (h *host) sh(t *testing.T, script string) string {
+	t.Helper()
+	stdout, code := h.run(t, driver.Request{Args: []string{"sh", "-ec", script}})
+	require.Zero(t, code)
+	return stdout
+}
+
+func TestArgsAndEnvAreExact(t *testing.T) {
+	var all []byte
+	for c := range byte(255) {
+		all = append(all, c+1)
+	}
+	args := append([]string{string(all), "-\xff%s\\\n\n", ""}, slices.Repeat([]string{strings.Repeat("é", 60_000)}, 8)...)
+	env := []string{"IFS=x", "PS1=x", "OPTIND=x", "UID=x", "PWD=x", "SHLVL=x", "_pid=x", "BYTES=\xff'"}
+	eachToolbox(t, func(t *testing.T, tools toolbox) {
+		h := openHost(t, tools)
+		stdout, _ := h.run(t, driver.Request{Args: append([]string{"printf", `%s\0`}, args...)})
+		assert.True(t, stdout == strings.Join(args, "\x00")+"\x00")
+		stdout, _ = h.run(t, driver.Request{Args: []string{"env"}, Env: env})
+		assert.Subset(t, strings.Split(stdout, "\n"), env)
+		assert.NotContains(t, stdout, "_SANDBOX_")
+	})
+}
+
+func TestProgramMayHaveAnyName(t *testing.T) {
+	eachToolbox(t, func(t *testing.T, tools toolbox) {
+		h := openHost(t, tools)
+		for _, name := range []string{"a=b", "-i", "-", "--a=b", "-d/a=b"} {
+			_, code := h.run(t, driver.Request{Args: []string{name}})
+			assert.Equal(t, 127, code, name)
+			program := text(name, "#!/bin/sh\necho \"$1\"")
+			program.Mode = 0o755
+			stdout, _ := h.run(t, driver.Request{Args: []string{name, "ran"}, Env: []string{"PATH=" + h.Workspace}, Files: []driver.File{program}})
+			assert.Equal(t, "ran\n", stdout, name)
+		}
+	})
+}
+
+type writerFunc func([]byte)
+
+func (f writerFunc) Write(p []byte) (int, error) { f(p); return len(p), nil }
+
+func TestKillFindsThoseWhoHide(t *testing.T) {
+	const hide = `note='echo $$ >> pids; while :; do sleep 1; done'
+		cp /bin/sh 'a) Z 1
+b'
+		env -i PATH="$PATH" setsid sh -c "$note" &
+		(env -i PATH="$PATH" sh -c "$note" &)
+		(setsid sh -c "(env -i PATH='$PATH' sh -c '$note' &); $note" &)
+		env -i PATH="$PATH" ./a* -c "$note" &
+		until [ "$(cat pids | wc -l)" = 5 ]; do sleep 0.05; done
+		echo ready; exec env -i PATH="$PATH" sleep 60`
+	eachToolbox(t, func(t *testing.T, tools toolbox) {
+		h := openHost(t, tools)
+		ctx, cancel := context.WithCancel(t.Context())
+		_, err := h.Run(ctx, &driver.Request{
+			Args: []string{"sh", "-c", hide}, Stdout: writerFunc(func([]byte) { cancel() }), Stderr: new(Complaint), Started: func() {},
+		})
+		require.Equal(t, context.Canceled, err)
+		for pid := range strings.FieldsSeq(h.sh(t, "cat pids")) {
+			status, err := os.ReadFile("/proc/" + pid + "/status")
+			assert.True(t, err != nil || strings.Contains(string(status), "zombie"), "%s", status)
+		}
+	})
+}
+
+func TestWorksWithoutSetsid(t *testing.T) {
+	tools := newToolbox(t, "dash")
+	tools.path = filepath.Dir(tools.shell)
+	for _, name := range []string{"cat", "env", "grep", "sleep"} {
+		require.NoError(t, os.Symlink(testenv.Program(t, "shell", name), filepath.Join(tools.path, name)))
+	}
+	stdout, code := openHost(t, tools).run(t, driver.Request{Args: []string{"sh", "-c", "sleep 0.2; echo a; kill -TERM 0"}})
+	assert.Equal(t, "a\n", stdout)
+	assert.Equal(t, 143, code)
+}
+
+func TestFailureToStartIsNotAnExitCode(t *testing.T) {
+	run := func(s Session) error {
+		_, err := s.Run(t.Context(), &driver.Request{Args: []string{"true"}, Stdout: new(Complaint), Stderr: new(Complaint)})
+		return err
+	}
+	h := openHost(t, newToolbox(t, "dash"))
+	require.NoError(t, os.Remove(h.Workspace))
+	require.ErrorIs(t, run(h.Session), errNoWorkspace)
+
+	err := run(Session{Files{Exec: func(_ context.Context, p Process) (int, error) {
+		_, err := p.Stdout.Write([]byte("/bin/sh: no such file"))
+		return 126, err
+	}}})
+	require.ErrorIs(t, err, driver.ErrUnavailable)
+	assert.ErrorContains(t, err, "no such file")
+}
