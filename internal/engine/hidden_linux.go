@@ -55,7 +55,7 @@ func (c *common) hintHidden(stderr *tailWriter, exitCode int) {
 func (c *common) hint(stderr io.Writer, name string) {
 	if path := c.hiddenProgram(name); path != "" {
 		dir := filepath.Dir(path)
-		if filepath.Base(dir) != "bin" {
+		if filepath.IsAbs(name) && filepath.Base(dir) != "bin" {
 			dir = path // its folder may hold anything
 		}
 		_, _ = fmt.Fprintf(stderr, "sandbox: %s is on the host but hidden from the sandbox; add %s to Mounts (mounts=%[2]s)\n", path, dir)

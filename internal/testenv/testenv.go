@@ -11,11 +11,11 @@ import (
 )
 
 // Missing skips the test with the reason given, or fails it if
-// $SANDBOX_TEST_REQUIRE is "all" or lists backend.
+// $SANDBOX_TEST_REQUIRE is "all" or lists backend, which may be several names.
 func Missing(t testing.TB, backend, format string, args ...any) {
 	t.Helper()
 	required := strings.FieldsFunc(strings.ToLower(os.Getenv("SANDBOX_TEST_REQUIRE")), func(r rune) bool { return !unicode.IsLetter(r) })
-	if slices.Contains(required, "all") || slices.Contains(required, backend) {
+	if slices.ContainsFunc(strings.Fields("all "+backend), func(name string) bool { return slices.Contains(required, name) }) {
 		t.Fatalf("required by SANDBOX_TEST_REQUIRE: "+format, args...)
 	}
 	t.Skipf(format, args...)
