@@ -78,9 +78,6 @@ func TestImportsRunOneWay(t *testing.T) {
 		assert.Regexp(t, `^(golang.org/x/sys/\w+|`+module+`(/driver|/internal/(config|engine|fstree|hostview|plan|proctree|seccomp|supervisor|workspace))?)$`, dep)
 	}
 	assert.Equal(t, []string{module + "/driver"}, foreign("./driver"))
-	if runtime.GOOS != "windows" {
-		assert.NotContains(t, strings.Fields(goCommand(t, ".", "list", "-deps", "./internal/supervisor")), "os", "it must be initialized before os")
-	}
 }
 
 // TestProgramInAnotherModule follows the README's steps for a local clone.
@@ -119,6 +116,9 @@ func TestProgramInAnotherModule(t *testing.T) {
 		out, err := exec.Command(dir + "/app").Output()
 		require.NoError(t, err)
 		assert.Equal(t, want, string(out))
+	}
+	if runtime.GOOS != "linux" {
+		return
 	}
 	inits, err := filepath.Glob(dir + "/init-*")
 	require.NoError(t, err)

@@ -13,8 +13,8 @@
 //     the host's files and network are open. Any Unix.
 //
 // Sandboxes are made by a supervisor, which is your own program executed again.
-// It takes over in a package initializer, before any package that imports os is
-// initialized, so your init functions and main do not run twice.
+// It takes over in a package initializer, so your main does not run twice. On
+// Linux, nor does the initialization of any package that imports os.
 package local
 
 import (

@@ -55,7 +55,7 @@ func (s *settings) hasFullFile(dir int, roots []string, since time.Time) (found 
 	since = since.Add(-10 * time.Millisecond)
 	for _, root := range roots {
 		budget := 2000
-		_ = fstree.Walk(dir, root+"/.", fstree.Visitor{Enter: func(_ int, _ string, st *unix.Stat_t) error {
+		_ = fstree.Walk(dir, root+"/.", fstree.Visitor{Enter: func(_ int, _ string, st *fstree.Stat) error {
 			found = st.Mode&unix.S_IFMT == unix.S_IFREG && st.Size == s.FileSize && time.Unix(st.Ctim.Unix()).After(since)
 			if budget--; found || budget == 0 {
 				return errStopWalk

@@ -209,7 +209,7 @@ func (w *watchdog) checkDisk(jobs []*job) {
 
 // diskUse measures the folder on the host. Each entry counts as a block at least.
 func (b *linuxBox) diskUse() (used int64) {
-	_ = fstree.Walk(unix.AT_FDCWD, b.scratch, fstree.Visitor{Enter: func(_ int, _ string, st *unix.Stat_t) error {
+	_ = fstree.Walk(unix.AT_FDCWD, b.scratch, fstree.Visitor{Enter: func(_ int, _ string, st *fstree.Stat) error {
 		used += max(st.Blocks*512/int64(max(st.Nlink, 1)), 4096)
 		return nil
 	}})

@@ -2,13 +2,12 @@
 
 // Package fstree walks and removes trees that a hostile command made: too deep
 // for a path or for one descriptor a level, unreadable, or changing meanwhile.
-// It never follows a link. The supervisor uses it, so it must not import os.
+// It never follows a link. The supervisor uses it, which limits its imports.
 package fstree
 
 import (
 	"errors"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 )
 
 // ErrMoved means that a directory was moved while the walk was inside it.
@@ -18,14 +17,14 @@ var ErrMoved = errors.New("a directory moved during the walk")
 type Visitor struct {
 	// Enter sees every entry, a directory before its content. An error ends the
 	// walk.
-	Enter func(dir int, name string, st *unix.Stat_t) error
+	Enter func(dir int, name string, st *Stat) error
 	// Leave, if set, sees a directory after its content.
 	Leave func(dir int, name string) error
 }
 
 type level struct {
 	name    string
-	id      unix.Stat_t
+	id      Stat
 	pending []string
 }
 
@@ -36,7 +35,7 @@ func Walk(dir int, name string, v Visitor) error {
 	current := dir
 	moveTo := func(fd int) {
 		if current != dir {
-			_ = unix.Close(current)
+			_ = syscall.Close(current)
 		}
 		current = fd
 	}
@@ -64,10 +63,10 @@ func Walk(dir int, name string, v Visitor) error {
 		}
 		next := level{name: top.pending[0]}
 		top.pending = top.pending[1:]
-		if unix.Fstatat(current, next.name, &next.id, unix.AT_SYMLINK_NOFOLLOW) != nil {
+		if lstatAt(current, next.name, &next.id) != nil {
 			continue
 		}
-		isDir := next.id.Mode&unix.S_IFMT == unix.S_IFDIR
+		isDir := next.id.Mode&syscall.S_IFMT == syscall.S_IFDIR
 		if isDir && len(stack) > 1 && next.id.Dev != top.id.Dev {
 			continue
 		}
@@ -86,14 +85,14 @@ func Walk(dir int, name string, v Visitor) error {
 }
 
 // openDir returns -1 unless name is still the directory that want describes.
-func openDir(dir int, name string, want *unix.Stat_t) int {
-	fd, err := unix.Openat(dir, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+func openDir(dir int, name string, want *Stat) int {
+	fd, err := openAt(dir, name, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return -1
 	}
-	var st unix.Stat_t
-	if unix.Fstat(fd, &st) != nil || st.Dev != want.Dev || st.Ino != want.Ino {
-		_ = unix.Close(fd)
+	var st Stat
+	if fstat(fd, &st) != nil || st.Dev != want.Dev || st.Ino != want.Ino {
+		_ = syscall.Close(fd)
 		return -1
 	}
 	return fd
@@ -104,24 +103,24 @@ func Names(fd int) []string {
 	var names []string
 	var buf [8192]byte
 	for {
-		n, err := unix.ReadDirent(fd, buf[:])
-		if errors.Is(err, unix.EINTR) {
+		n, err := syscall.ReadDirent(fd, buf[:])
+		if errors.Is(err, syscall.EINTR) {
 			continue
 		}
 		if n <= 0 {
 			return names
 		}
-		_, _, names = unix.ParseDirent(buf[:n], -1, names)
+		_, _, names = syscall.ParseDirent(buf[:n], -1, names)
 	}
 }
 
 // List lists the directory at path, or nothing if it cannot be read.
 func List(path string) []string {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
-	defer unix.Close(fd)
+	defer syscall.Close(fd)
 	return Names(fd)
 }
 
@@ -129,14 +128,14 @@ func List(path string) []string {
 func Remove(dir int, name string) error {
 	var first error
 	unlink := func(dir int, name string, flags int) error {
-		if err := unix.Unlinkat(dir, name, flags); first == nil && !errors.Is(err, unix.ENOENT) {
+		if err := unlinkAt(dir, name, flags); first == nil && !errors.Is(err, syscall.ENOENT) {
 			first = err
 		}
 		return nil
 	}
 	err := Walk(dir, name, Visitor{
-		Enter: func(dir int, name string, st *unix.Stat_t) error {
-			if st.Mode&unix.S_IFMT != unix.S_IFDIR {
+		Enter: func(dir int, name string, st *Stat) error {
+			if st.Mode&syscall.S_IFMT != syscall.S_IFDIR {
 				return unlink(dir, name, 0)
 			}
 			if st.Mode&0o700 != 0o700 {
@@ -144,10 +143,10 @@ func Remove(dir int, name string) error {
 			}
 			return nil
 		},
-		Leave: func(dir int, name string) error { return unlink(dir, name, unix.AT_REMOVEDIR) },
+		Leave: func(dir int, name string) error { return unlink(dir, name, removeDir) },
 	})
-	var st unix.Stat_t
-	if errors.Is(unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW), unix.ENOENT) {
+	var st Stat
+	if errors.Is(lstatAt(dir, name, &st), syscall.ENOENT) {
 		return nil
 	}
 	return errors.Join(err, first, errors.New("could not remove all of "+name))

@@ -4,8 +4,7 @@ package fstree
 
 import (
 	"errors"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 )
 
 // Borrower is the user and group that a root host lends a folder to, where it
@@ -24,18 +23,18 @@ func Lend(path string) (*Loan, error) {
 	if err != nil {
 		return nil, err
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(loan.fd, unix.LOCK_SH)
+	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+		err = syscall.Flock(loan.fd, syscall.LOCK_SH)
 	}
-	var top unix.Stat_t
+	var top Stat
 	if err == nil {
-		err = unix.Fstat(loan.fd, &top)
+		err = fstat(loan.fd, &top)
 	}
-	if err == nil && top.Uid == 0 && top.Mode&(unix.S_ISVTX|unix.S_IWOTH) != unix.S_ISVTX|unix.S_IWOTH {
-		err = loan.chown(func(st *unix.Stat_t) (int, int) {
-			kind := st.Mode & unix.S_IFMT
-			plain := kind == unix.S_IFREG && st.Nlink == 1 && st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0
-			if st.Uid == 0 && (plain || kind == unix.S_IFDIR || kind == unix.S_IFLNK) {
+	if err == nil && top.Uid == 0 && top.Mode&(syscall.S_ISVTX|syscall.S_IWOTH) != syscall.S_ISVTX|syscall.S_IWOTH {
+		err = loan.chown(func(st *Stat) (int, int) {
+			kind := st.Mode & syscall.S_IFMT
+			plain := kind == syscall.S_IFREG && st.Nlink == 1 && st.Mode&(syscall.S_ISUID|syscall.S_ISGID) == 0
+			if st.Uid == 0 && (plain || kind == syscall.S_IFDIR || kind == syscall.S_IFLNK) {
 				return Borrower, -1
 			}
 			return -1, -1
@@ -49,7 +48,7 @@ func Lend(path string) (*Loan, error) {
 
 // Hold returns a Loan that has lent nothing, to Return what a dead host lent.
 func Hold(path string) (*Loan, error) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -59,21 +58,21 @@ func Hold(path string) (*Loan, error) {
 // Return ends the loan. If it was the last, what the Borrower owns goes to the
 // folder's owner.
 func (l *Loan) Return() error {
-	defer unix.Close(l.fd)
+	defer syscall.Close(l.fd)
 	// Unlocking first means that of two loans that end at once, one is the last.
-	_ = unix.Flock(l.fd, unix.LOCK_UN)
-	if unix.Flock(l.fd, unix.LOCK_EX|unix.LOCK_NB) != nil {
+	_ = syscall.Flock(l.fd, syscall.LOCK_UN)
+	if syscall.Flock(l.fd, syscall.LOCK_EX|syscall.LOCK_NB) != nil {
 		return nil //nolint:nilerr // another loan is still running
 	}
-	var top unix.Stat_t
-	if err := unix.Fstat(l.fd, &top); err != nil {
+	var top Stat
+	if err := fstat(l.fd, &top); err != nil {
 		return err
 	}
 	owner, group := int(top.Uid), int(top.Gid)
 	if owner == Borrower {
 		owner = 0
 	}
-	return l.chown(func(st *unix.Stat_t) (uid, gid int) {
+	return l.chown(func(st *Stat) (uid, gid int) {
 		uid, gid = -1, -1
 		if st.Uid == Borrower {
 			uid = owner
@@ -87,15 +86,15 @@ func (l *Loan) Return() error {
 
 // chown gives each entry the ids that pick returns, where -1 keeps one. The top
 // goes last, so that its owner shows whether the rest is done.
-func (l *Loan) chown(pick func(*unix.Stat_t) (uid, gid int)) error {
-	var top unix.Stat_t
-	if err := unix.Fstat(l.fd, &top); err != nil {
+func (l *Loan) chown(pick func(*Stat) (uid, gid int)) error {
+	var top Stat
+	if err := fstat(l.fd, &top); err != nil {
 		return err
 	}
-	if top.Mode&unix.S_IFMT == unix.S_IFDIR {
-		err := Walk(l.fd, ".", Visitor{Enter: func(dir int, name string, st *unix.Stat_t) error {
+	if top.Mode&syscall.S_IFMT == syscall.S_IFDIR {
+		err := Walk(l.fd, ".", Visitor{Enter: func(dir int, name string, st *Stat) error {
 			if uid, gid := pick(st); name != "." && (uid >= 0 || gid >= 0) {
-				if err := unix.Fchownat(dir, name, uid, gid, unix.AT_SYMLINK_NOFOLLOW); !errors.Is(err, unix.ENOENT) {
+				if err := lchownAt(dir, name, uid, gid); !errors.Is(err, syscall.ENOENT) {
 					return err
 				}
 			}
@@ -106,7 +105,7 @@ func (l *Loan) chown(pick func(*unix.Stat_t) (uid, gid int)) error {
 		}
 	}
 	if uid, gid := pick(&top); uid >= 0 || gid >= 0 {
-		return unix.Fchown(l.fd, uid, gid)
+		return syscall.Fchown(l.fd, uid, gid)
 	}
 	return nil
 }

@@ -5,8 +5,6 @@ package plan
 import (
 	"syscall"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 // Everything below NewMachine, here and in roles.go, runs after a fork. Such a
@@ -26,11 +24,11 @@ type Machine struct {
 	message msghdr
 	buffer  [2]uintptr // an iovec
 	control struct {
-		unix.Cmsghdr
+		syscall.Cmsghdr
 		fds [MaxFiles]int32
 	}
-	polled   [2]unix.PollFd
-	usage    unix.Rusage
+	polled   [2]pollFD
+	usage    syscall.Rusage
 	status   int32
 	signals  uint64
 	oldMask  uint64
@@ -41,17 +39,30 @@ type Machine struct {
 	words [MaxSize / 8]uintptr
 }
 
-// msghdr is unix.Msghdr without Go pointers.
+type pollFD struct {
+	fd              int32
+	events, revents int16
+}
+
+// What package syscall lacks.
+const (
+	setMask          = 2
+	pollIn, pollShut = 0x1, 0x2000
+	// SetSubreaper is the prctl that makes a process adopt its tree's orphans.
+	SetSubreaper = 36
+)
+
+// msghdr is syscall.Msghdr without Go pointers.
 type msghdr struct{ name, nameLen, iov, iovLen, control, controlLen, flags uintptr }
 
 // NewMachine returns the machine of a server that is written in Go.
 func NewMachine() (*Machine, error) {
-	mem, err := unix.Mmap(-1, 0, int(unsafe.Sizeof(Machine{})), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
+	mem, err := syscall.Mmap(-1, 0, int(unsafe.Sizeof(Machine{})), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_NORESERVE)
 	if err != nil {
 		return nil, err
 	}
 	// A huge page would have to be copied at a fork's first write.
-	_ = unix.Madvise(mem, unix.MADV_NOHUGEPAGE)
+	_ = syscall.Madvise(mem, syscall.MADV_NOHUGEPAGE)
 	m := (*Machine)(unsafe.Pointer(&mem[0]))
 	copy(m.children[:], "/proc/thread-self/children")
 	return m, nil
@@ -62,8 +73,8 @@ func NewMachine() (*Machine, error) {
 func (m *Machine) Receive(link int) bool {
 	for {
 		m.prepareReceive()
-		n, _, errno := syscall.Syscall(unix.SYS_RECVMSG, uintptr(link), uintptr(unsafe.Pointer(&m.message)), unix.MSG_CMSG_CLOEXEC)
-		if errno == unix.EINTR {
+		n, _, errno := syscall.Syscall(syscall.SYS_RECVMSG, uintptr(link), uintptr(unsafe.Pointer(&m.message)), syscall.MSG_CMSG_CLOEXEC)
+		if errno == syscall.EINTR {
 			continue
 		}
 		if errno != 0 || n == 0 {
@@ -72,7 +83,7 @@ func (m *Machine) Receive(link int) bool {
 		if m.takeFiles() && Valid(unsafe.Slice((*byte)(unsafe.Pointer(&m.words)), n)) {
 			return true
 		}
-		m.refuse(-int(unix.EINVAL))
+		m.refuse(-int(syscall.EINVAL))
 	}
 }
 
@@ -86,7 +97,7 @@ func (m *Machine) Receive(link int) bool {
 func (m *Machine) Start(link int) int {
 	// The runtime's signal handlers must not run in the child.
 	m.signals = ^uint64(0)
-	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&m.signals)), uintptr(unsafe.Pointer(&m.oldMask)), 8)
+	sys(syscall.SYS_RT_SIGPROCMASK, setMask, uintptr(unsafe.Pointer(&m.signals)), uintptr(unsafe.Pointer(&m.oldMask)), 8)
 	pid := m.spawn(uintptr(link))
 	if pid == 0 {
 		for signal := uintptr(1); signal <= 64; signal++ {
@@ -94,7 +105,7 @@ func (m *Machine) Start(link int) int {
 		}
 		m.run()
 	}
-	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&m.oldMask)), 0, 8)
+	sys(syscall.SYS_RT_SIGPROCMASK, setMask, uintptr(unsafe.Pointer(&m.oldMask)), 0, 8)
 	return pid
 }
 
@@ -186,7 +197,7 @@ func (m *Machine) word(address uintptr) *uintptr {
 //go:norace
 func exit(code uintptr) {
 	for {
-		sys(unix.SYS_EXIT_GROUP, code, 0, 0, 0)
+		sys(syscall.SYS_EXIT_GROUP, code, 0, 0, 0)
 	}
 }
 
@@ -197,7 +208,7 @@ const sigDefault, sigIgnore = 0, 1
 //go:nocheckptr
 func (m *Machine) handle(signal, handler uintptr) {
 	m.action[0] = handler
-	sys(unix.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&m.action)), 0, 8)
+	sys(syscall.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&m.action)), 0, 8)
 }
 
 //go:nosplit
@@ -224,19 +235,19 @@ func (m *Machine) prepareReceive() {
 func (m *Machine) takeFiles() bool {
 	m.files = 0
 	if m.message.controlLen > 0 {
-		m.files = uintptr(m.control.Len-unix.SizeofCmsghdr) / 4
+		m.files = uintptr(m.control.Len-syscall.SizeofCmsghdr) / 4
 	}
 	for i := range m.files {
 		m.slots[i] = uintptr(m.control.fds[i])
 	}
-	return m.files > 0 && m.message.flags&(unix.MSG_TRUNC|unix.MSG_CTRUNC) == 0
+	return m.files > 0 && m.message.flags&(syscall.MSG_TRUNC|syscall.MSG_CTRUNC) == 0
 }
 
 //go:nosplit
 //go:norace
 func (m *Machine) closeFiles(from uintptr) {
 	for ; from < m.files; from++ {
-		sys(unix.SYS_CLOSE, m.slots[from], 0, 0, 0)
+		sys(syscall.SYS_CLOSE, m.slots[from], 0, 0, 0)
 	}
 }
 
@@ -247,19 +258,19 @@ func (m *Machine) closeFiles(from uintptr) {
 //go:nocheckptr
 func (m *Machine) send(kind int64, file int) int {
 	m.report.Kind = kind
-	m.control.Len, m.control.Level, m.control.Type = 0, unix.SOL_SOCKET, unix.SCM_RIGHTS
+	m.control.Len, m.control.Level, m.control.Type = 0, syscall.SOL_SOCKET, syscall.SCM_RIGHTS
 	if file >= 0 {
-		m.control.Len, m.control.fds[0] = unix.SizeofCmsghdr+4, int32(file)
+		m.control.Len, m.control.fds[0] = syscall.SizeofCmsghdr+4, int32(file)
 	}
 	m.prepareMessage(unsafe.Pointer(&m.report), unsafe.Sizeof(m.report), uintptr(m.control.Len))
-	return sys(unix.SYS_SENDMSG, m.slots[0], uintptr(unsafe.Pointer(&m.message)), unix.MSG_NOSIGNAL, 0)
+	return sys(syscall.SYS_SENDMSG, m.slots[0], uintptr(unsafe.Pointer(&m.message)), syscall.MSG_NOSIGNAL, 0)
 }
 
 //go:nosplit
 //go:norace
 func (m *Machine) ready() int {
-	m.report.PID = int64(sys(unix.SYS_GETPID, 0, 0, 0, 0))
-	m.report.Parent = int64(sys(unix.SYS_GETPPID, 0, 0, 0, 0))
+	m.report.PID = int64(sys(syscall.SYS_GETPID, 0, 0, 0, 0))
+	m.report.Parent = int64(sys(syscall.SYS_GETPPID, 0, 0, 0, 0))
 	return m.send(Ready, int(m.args[0]))
 }
 

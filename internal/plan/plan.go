@@ -9,15 +9,13 @@
 // only steps through that list.
 //
 // Each process has a link: a sequenced-packet socket to the host, on which it
-// sends [Report]s. The supervisor imports this package, so it must not import
-// os.
+// sends [Report]s. The supervisor imports this package, which limits its
+// imports.
 package plan
 
 import (
-	"encoding/binary"
+	"syscall"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 // An encoded plan is a header, instructions, and the data that they point to,
@@ -175,9 +173,9 @@ func (p *Plan) Exec(paths, args, env []string) {
 func (p *Plan) table(list []string) Arg {
 	offsets := make([]byte, 0, 8*len(list)+8)
 	for _, s := range list {
-		offsets = binary.NativeEndian.AppendUint64(offsets, p.arg(s).value)
+		offsets = appendWord(offsets, p.arg(s).value)
 	}
-	table := p.arg(binary.NativeEndian.AppendUint64(offsets, 0))
+	table := p.arg(appendWord(offsets, 0))
 	p.add(opRelocate, 0, resultSlot, []any{table, len(list)})
 	return table
 }
@@ -220,10 +218,19 @@ func (p *Plan) Encode() []byte {
 	b := make([]byte, 0, size)
 	for _, words := range [][]uint64{{uint64(size), uint64(len(p.steps)), p.clone}, p.code} {
 		for _, word := range words {
-			b = binary.NativeEndian.AppendUint64(b, word)
+			b = appendWord(b, word)
 		}
 	}
 	return append(b, p.data...)
+}
+
+func appendWord(b []byte, word uint64) []byte {
+	return append(b, (*[8]byte)(unsafe.Pointer(&word))[:]...)
+}
+
+func wordAt(b []byte, i uint64) (word uint64) {
+	copy((*[8]byte)(unsafe.Pointer(&word))[:], b[8*i:8*i+8])
+	return word
 }
 
 // Valid reports whether b is a plan whose instructions stay within its data and
@@ -232,7 +239,7 @@ func Valid(b []byte) bool {
 	if len(b) < 8*headWords || len(b) > MaxSize {
 		return false
 	}
-	word := func(i uint64) uint64 { return binary.NativeEndian.Uint64(b[8*i:]) }
+	word := func(i uint64) uint64 { return wordAt(b, i) }
 	size, count := uint64(len(b)), word(headCount)
 	if word(headSize) != size || count > (size/8-headWords)/inWords || word(headClone)&^namespaces != 0 {
 		return false
@@ -251,5 +258,5 @@ func Valid(b []byte) bool {
 	return true
 }
 
-const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC |
-	unix.CLONE_NEWUTS | unix.CLONE_NEWNET | unix.CLONE_NEWCGROUP
+const namespaces = syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC |
+	syscall.CLONE_NEWUTS | syscall.CLONE_NEWNET | syscall.CLONE_NEWCGROUP

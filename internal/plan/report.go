@@ -3,7 +3,6 @@
 package plan
 
 import (
-	"encoding/binary"
 	"errors"
 	"unsafe"
 )
@@ -42,7 +41,7 @@ func ParseReport(packet []byte) (Report, error) {
 	}
 	var r Report
 	for i, field := range []*int64{&r.Kind, &r.PID, &r.Parent, &r.Index, &r.Errno, &r.Status, &r.CPUMicros, &r.MaxRSSKiB} {
-		*field = int64(binary.NativeEndian.Uint64(packet[8*i:]))
+		*field = int64(wordAt(packet, uint64(i)))
 	}
 	const maxPID, maxErrno, maxUsage = 1 << 22, 4095, 1 << 52
 	within := func(n, lowest, highest int64) bool { return lowest <= n && n <= highest }

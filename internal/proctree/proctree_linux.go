@@ -1,5 +1,4 @@
-// Package proctree reads and signals a tree of processes through a /proc. The
-// supervisor uses it, so it must not import os.
+// Package proctree reads and signals a tree of processes through a /proc.
 package proctree
 
 import (

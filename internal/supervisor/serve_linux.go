@@ -3,14 +3,12 @@
 package supervisor
 
 import (
-	"errors"
 	"sync"
+	"syscall"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/sandbox/sandbox/internal/fstree"
 	"github.com/sandbox/sandbox/internal/plan"
-	"github.com/sandbox/sandbox/internal/proctree"
 )
 
 // children are the supervisor's. Any that it did not start is the orphan of a
@@ -20,7 +18,6 @@ type children struct {
 	started map[int]bool
 	more    chan struct{} // closed when no more will be started
 	done    chan struct{}
-	proc    proctree.Proc
 }
 
 // runSupervisor starts a process for each plan from the host. When the host is
@@ -28,19 +25,18 @@ type children struct {
 func runSupervisor() {
 	closeInherited()
 	name := []byte("sandbox-super\x00")
-	_ = unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0, 0, 0)
+	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0)
 	// A service manager signals all processes at once, and this one has to
 	// outlive the host.
 	ignore := [4]uintptr{1}
-	for _, signal := range []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGTERM} {
-		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&ignore)), 0, 8, 0, 0)
+	for _, signal := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM} {
+		_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&ignore)), 0, 8, 0, 0)
 	}
 	machine, err := plan.NewMachine()
-	proc, procErr := proctree.Open(unix.AT_FDCWD, "/proc")
-	if errors.Join(err, procErr, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)) != nil {
+	if _, _, errno := syscall.RawSyscall(syscall.SYS_PRCTL, plan.SetSubreaper, 1, 0); err != nil || errno != 0 {
 		return
 	}
-	c := &children{started: map[int]bool{}, more: make(chan struct{}, 1), done: make(chan struct{}), proc: proc}
+	c := &children{started: map[int]bool{}, more: make(chan struct{}, 1), done: make(chan struct{})}
 	go c.reap()
 
 	// Package initialization is locked to the main thread, as Start needs.
@@ -69,8 +65,7 @@ func (c *children) reap() {
 	for {
 		// The child is left unreaped until the lock is held, so that killStrays
 		// cannot hit a reused id.
-		err := unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT|unix.WALL, nil)
-		if errors.Is(err, unix.ECHILD) {
+		if _, _, errno := syscall.Syscall6(syscall.SYS_WAITID, 0, 0, 0, syscall.WEXITED|syscall.WNOWAIT|syscall.WALL, 0, 0); errno == syscall.ECHILD {
 			if _, more := <-c.more; !more {
 				return
 			}
@@ -78,8 +73,8 @@ func (c *children) reap() {
 		c.mu.Lock()
 		orphans := false
 		for {
-			var status unix.WaitStatus
-			pid, _ := unix.Wait4(-1, &status, unix.WNOHANG|unix.WALL, nil)
+			var status syscall.WaitStatus
+			pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL, nil)
 			if pid <= 0 {
 				break
 			}
@@ -94,11 +89,18 @@ func (c *children) reap() {
 }
 
 func (c *children) killStrays() {
-	self, _ := c.proc.Read(unix.Getpid())
-	for _, pid := range c.proc.Children(self) {
-		if pid > 1 && !c.started[pid] {
-			_ = unix.Kill(-pid, unix.SIGKILL)
-			_ = unix.Kill(pid, unix.SIGKILL)
+	for _, thread := range fstree.List("/proc/self/task") {
+		fd, err := syscall.Open("/proc/self/task/"+thread+"/children", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+		if err != nil {
+			continue
 		}
+		readRecords(fd, ' ', func(id string) bool {
+			if pid := atoi(id); pid > 1 && !c.started[pid] {
+				_ = syscall.Kill(-pid, syscall.SIGKILL)
+				_ = syscall.Kill(pid, syscall.SIGKILL)
+			}
+			return true
+		})
+		_ = syscall.Close(fd)
 	}
 }

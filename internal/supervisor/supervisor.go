@@ -4,17 +4,17 @@
 // its own: the host's binary, executed again, which this package's init takes
 // over.
 //
-// It must not import os, directly or not. Go initializes packages in the order
-// of their import paths as their imports become ready, so this one then comes
-// before os, and so before every package that could have an effect.
+// Go initializes next, of the packages whose imports are done, the one whose path
+// sorts first. On Linux this one needs only errors, strconv, sync and syscall,
+// which are all done before os can be. So it comes before os, and before every
+// package that could have an effect. Importing strings, bytes, reflect or
+// x/sys/unix, here or below, would undo that: they wait for unicode.
 package supervisor
 
 import (
+	"errors"
 	"strconv"
-	"strings"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sandbox/sandbox/internal/fstree"
 )
@@ -49,7 +49,7 @@ func init() {
 		return
 	}
 	if SetID() || !shedPrivilege() {
-		_, _ = unix.Write(2, []byte(RoleVariable+" must not be set for a privileged program\n"))
+		_, _ = syscall.Write(2, []byte(RoleVariable+" must not be set for a privileged program\n"))
 		syscall.Exit(1)
 	}
 	run()
@@ -58,18 +58,19 @@ func init() {
 
 // SetID reports whether the program runs with a user or group that is not its
 // caller's. It then takes no role, which would hand that to any user.
-func SetID() bool { return unix.Getuid() != unix.Geteuid() || unix.Getgid() != unix.Getegid() }
+func SetID() bool {
+	return syscall.Getuid() != syscall.Geteuid() || syscall.Getgid() != syscall.Getegid()
+}
 
 // closeInherited closes the descriptors that the host left open across exec.
 // Those of the Go runtime are told apart by being close-on-exec.
 func closeInherited() {
 	for _, name := range fstree.List("/dev/fd") {
-		fd := atoi(name)
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > link && err == nil && flags&unix.FD_CLOEXEC == 0 {
-			_ = unix.Close(fd)
+		if fd := atoi(name); fd > link && survivesExec(fd) {
+			_ = syscall.Close(fd)
 		}
 	}
-	unix.CloseOnExec(link)
+	syscall.CloseOnExec(link)
 }
 
 // choresVariable says what to clean up when the host is gone.
@@ -83,11 +84,11 @@ func Chores(prefixes, lent []string) string {
 
 // Join encodes strings, whatever bytes they hold, as one.
 func Join(list []string) string {
-	var b strings.Builder
+	var b []byte
 	for _, s := range list {
-		b.WriteString(strconv.Quote(s))
+		b = strconv.AppendQuote(b, s)
 	}
-	return b.String()
+	return string(b)
 }
 
 func split(joined string) []string {
@@ -114,16 +115,43 @@ func cleanUp() {
 		return
 	}
 	for _, prefix := range split(chores[0]) {
-		slash := strings.LastIndexByte(prefix, '/') + 1
-		for _, name := range fstree.List(prefix[:slash]) {
-			if slash < len(prefix) && strings.HasPrefix(name, prefix[slash:]) {
-				_ = fstree.Remove(unix.AT_FDCWD, prefix[:slash]+name)
+		dir := prefix
+		for dir != "" && dir[len(dir)-1] != '/' {
+			dir = dir[:len(dir)-1]
+		}
+		for _, name := range fstree.List(dir) {
+			if path := dir + name; dir != prefix && len(path) > len(prefix) && path[:len(prefix)] == prefix {
+				_ = fstree.Remove(fstree.WorkingDir, path)
 			}
 		}
 	}
 	for _, path := range split(chores[1]) {
 		if loan, err := fstree.Hold(path); err == nil {
 			_ = loan.Return()
+		}
+	}
+}
+
+// readRecords passes each record in fd to handle, without its end, until EOF or false.
+func readRecords(fd int, end byte, handle func(string) bool) {
+	var pending []byte
+	buf := make([]byte, 64<<10)
+	for {
+		n, err := syscall.Read(fd, buf)
+		if errors.Is(err, syscall.EINTR) {
+			continue
+		}
+		if n <= 0 {
+			return
+		}
+		for _, b := range buf[:n] {
+			if b != end {
+				pending = append(pending, b)
+			} else if handle(string(pending)) {
+				pending = pending[:0]
+			} else {
+				return
+			}
 		}
 	}
 }

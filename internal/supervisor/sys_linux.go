@@ -1,0 +1,22 @@
+package supervisor
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+// shedPrivilege gives up this thread's capabilities, unless it is root's. Any
+// user can start a binary that has file capabilities in one of the roles.
+func shedPrivilege() bool {
+	if syscall.Getuid() == 0 {
+		return true
+	}
+	header, none := [2]uint32{0x20080522}, [6]uint32{} // version 3, for this thread
+	_, _, errno := syscall.RawSyscall(syscall.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0)
+	return errno == 0
+}
+
+func survivesExec(fd int) bool {
+	flags, _, errno := syscall.RawSyscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_GETFD, 0)
+	return errno == 0 && flags&syscall.FD_CLOEXEC == 0
+}
