@@ -11,6 +11,9 @@ import (
 // cannot map the folder's owner to the sandbox's user with a mount.
 const Borrower = 65533
 
+// shared is the mode bits of a folder such as /tmp.
+const shared = syscall.S_ISVTX | 0o002
+
 // A Loan is one user's hold on a lent file or folder. Loans may overlap, also
 // between processes: each holds a shared lock, and the last to end returns it.
 type Loan struct{ fd int }
@@ -30,7 +33,7 @@ func Lend(path string) (*Loan, error) {
 	if err == nil {
 		err = fstat(loan.fd, &top)
 	}
-	if err == nil && top.Uid == 0 && top.Mode&(syscall.S_ISVTX|syscall.S_IWOTH) != syscall.S_ISVTX|syscall.S_IWOTH {
+	if err == nil && top.Uid == 0 && top.Mode&shared != shared {
 		err = loan.chown(func(st *Stat) (int, int) {
 			kind := st.Mode & syscall.S_IFMT
 			plain := kind == syscall.S_IFREG && st.Nlink == 1 && st.Mode&(syscall.S_ISUID|syscall.S_ISGID) == 0
