@@ -112,7 +112,7 @@ func (b *backend) Run(ctx context.Context, req *driver.Request) (driver.Outcome,
 	}
 	outcome, err := s.Run(ctx, req)
 	// A failed deletion must not cost the caller the result. Close reports it.
-	if deleted, _ := s.discard(); deleted && errors.Is(err, errNotKilled) {
+	if deleted, _ := s.discard(); deleted && errors.Is(err, errNotKilled) && ctx.Err() != nil {
 		err = ctx.Err()
 	}
 	return outcome, err

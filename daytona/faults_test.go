@@ -259,3 +259,23 @@ func TestSandboxEnforcesTheTimeoutWhenItCannotBeReached(t *testing.T) {
 	wait.Timeout = 30 * time.Second
 	output(t, s, wait)
 }
+
+func TestProcessesThatSurviveAKillAreReported(t *testing.T) {
+	t.Parallel()
+	server := dt.New(t, dt.Options{Sh: "bash"})
+	s := openSession(t, connect(t, server, Config{}))
+	// From now on the sandbox's sh cannot signal the process in the file, as if root ran it.
+	output(t, s, sandbox.Shell(`sh=$(command -v sh); bash=$(readlink "$sh"); rm "$sh"
+		cat > "$sh" <<-END; chmod +x "$sh"
+		#!$bash
+		kill() { read -r spared < "$PWD/pid"; [ "\$2" = "\$spared" ] || builtin kill "\$@"; }
+		export -f kill
+		exec "$bash" --posix "\$@"
+		END`))
+	cmd := sandbox.Shell("echo $$ > pid; sleep 0.5; echo partial; exec sleep 60")
+	cmd.Timeout = 3 * time.Second
+	res, err := s.Run(t.Context(), cmd)
+	require.ErrorIs(t, err, errNotKilled)
+	assert.ErrorContains(t, err, "did not die")
+	assert.True(t, !res.TimedOut && res.Stdout == "partial\n", "%+v", res)
+}

@@ -34,7 +34,10 @@ const (
 	fullReply = 32 // pieces
 )
 
-var errNotKilled = fmt.Errorf("%w: daytona: the command may still be running, as killing it failed", driver.ErrUnavailable)
+var (
+	errNotKilled = fmt.Errorf("%w: daytona: the command may still be running, as killing it failed", driver.ErrUnavailable)
+	errSurvived  = errors.New("some processes did not die, perhaps because they run under sudo")
+)
 
 // A job is one command in a sandbox. Daytona's execute call merges the streams,
 // mangles bytes, has no stdin and may be replayed, so it only carries the calls
@@ -171,6 +174,8 @@ func (j *job) follow(ctx context.Context, r report) (_ report, err error) {
 		case ended && quiet < 20:
 			quiet++
 			_ = httpx.Sleep(ctx, time.Duration(quiet)*10*time.Millisecond) // the call notices the end of ctx
+		case r.state == stateSurvived:
+			return r, fmt.Errorf("%w: %w", errNotKilled, errSurvived)
 		case ended:
 			return r, fmt.Errorf("%w: daytona: some of the command's output was lost; is the sandbox's disk full?", driver.ErrUnavailable)
 		default:
@@ -207,7 +212,12 @@ func (j *job) kill(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), killLimit)
 	defer cancel()
 	r, err := j.call(ctx, false, j.killFunction()+"_cancel\n"+j.reportCall(fullReply, time.Second))
-	if err == nil && j.isCommand && r.state != stateUnstarted {
+	switch {
+	case err != nil || r.state == stateUnstarted:
+	case r.state == stateSurvived:
+		j.take(r)
+		return errSurvived
+	case j.isCommand:
 		_, _ = j.follow(ctx, r) // output so far is all that was promised
 	}
 	return err

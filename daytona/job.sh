@@ -4,7 +4,7 @@
 # Calls start in the temporary folder, and are given $_name for the sandbox,
 # $_id for the job, and $_cap_out and $_cap_err in bytes, where 0 means none.
 _base=$PWD/$_name _jobs=$PWD/.$_name
-_job=$_jobs/$_id
+_job=$_jobs/$_id _survivors=
 
 _nap() { sleep "$1" || sleep 1; }
 
@@ -135,7 +135,7 @@ _stop() {
 _cancel() {
 	if _claim; then true >"$_job.unstarted"; fi
 	[ ! -e "$_job.unstarted" ] || { _status unstarted; exit; }
-	_stop || exit
+	_stop || _survivors=1
 }
 
 # Kills the command after $1 seconds, in case the host no longer can.
@@ -145,7 +145,7 @@ _watch() {
 		exec </dev/null >/dev/null 2>&1 3>&-
 		_left=$1
 		while _running; do
-			[ "$_left" != 0 ] || { true >"$_job/late"; _stop; exit; }
+			[ "$_left" != 0 ] || { true >"$_job/late"; _stop || true >"$_job/survived"; exit; }
 			_left=$((_left - 1))
 			sleep 1
 		done
@@ -207,9 +207,10 @@ _report() {
 	done
 	_state=lost
 	! _running || _state=running
-	cd "$_job" || { _status lost; return; }
+	cd "$_job" || { if [ "$_survivors" ]; then _status survived; else _status lost; fi; return; }
 	[ $_state = running ] || for _code in code.*; do [ ! -e "$_code" ] || _state=${_code#code.}; done
 	[ ! -e late ] || [ "$_state" = running ] || _state=late
+	[ -z "$_survivors" ] && [ ! -e survived ] || _state=survived
 	printf '\nbegin %s\n' "$_id"
 	_send out "$1"
 	_send err "$2"

@@ -82,14 +82,14 @@ func (s *Server) execute(w http.ResponseWriter, r *http.Request) {
 	var call struct {
 		Command, Cwd string
 		Envs         map[string]string
-		Timeout      time.Duration
+		Timeout      int
 	}
 	if json.NewDecoder(r.Body).Decode(&call) != nil || strings.TrimSpace(call.Command) == "" {
 		fail(w, r, http.StatusBadRequest, "command cannot be empty")
 		return
 	}
 	cmd := sandbox.Exec("/bin/sh", "-c", executeScript, s.opts.Shell, b.place(cmp.Or(call.Cwd, ".")))
-	cmd.Stdin, cmd.Timeout = strings.NewReader(call.Command), call.Timeout*time.Second
+	cmd.Stdin, cmd.Timeout = strings.NewReader(call.Command), time.Duration(call.Timeout)*time.Second
 	cmd.Env = []string{"DAYTONA_SANDBOX_ID=" + b.id, "PATH=" + b.path, "TMPPREFIX=" + b.tmp + "/zsh"}
 	for key, value := range call.Envs {
 		cmd.Env = append(cmd.Env, key+"="+value)

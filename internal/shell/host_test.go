@@ -74,7 +74,7 @@ func (h *host) exec(ctx context.Context, p Process) (int, error) {
 		return 0, errors.New("the process cannot travel as JSON")
 	}
 	cmd := exec.Command(h.shell, p.Args[1:]...)
-	cmd.Env = append(p.Env, "PATH="+h.path, "HOME="+h.root+"/home", "TMPDIR="+h.root+"/tmp", "TEST_HOST=SANDBOX_RUN="+filepath.Base(h.root))
+	cmd.Env = append([]string{"PATH="+h.path, "HOME="+h.root+"/home", "TMPDIR="+h.root+"/tmp", "TEST_HOST=SANDBOX_RUN="+filepath.Base(h.root)}, p.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	stdin, _ := cmd.StdinPipe()
 	stdout, _ := cmd.StdoutPipe()

@@ -26,6 +26,17 @@ gather() {
 	done 2>/dev/null
 }
 
+# Prints the environ files that hold the mark. The shell reads far more slowly.
+marked() {
+	command -v grep >/dev/null && exec grep -ls "SANDBOX_RUN=$mark" /proc/[0-9]*/environ
+	for file in /proc/[0-9]*/environ; do
+		while read -r line || [ "$line" ]; do
+			case $line in *"SANDBOX_RUN=$mark"*) echo "$file" ;; esac
+			line=''
+		done <"$file"
+	done 2>/dev/null
+}
+
 # The first round forks nothing, so it works when the tree has used up the
 # sandbox's processes.
 round=0
@@ -35,7 +46,7 @@ while [ $round -lt 60 ]; do
 	[ -z "$alive" ] || kill -KILL $alive 2>/dev/null
 	round=$((round + 1))
 	[ $round -lt 4 ] || sleep 0.1
-	for file in $(grep -ls "SANDBOX_RUN=$mark" /proc/[0-9]*/environ); do
+	for file in $(marked); do
 		pid=${file#/proc/}
 		tree="$tree${pid%/*} "
 	done

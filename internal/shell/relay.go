@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	_ "embed"
 	"io"
+	"slices"
 	"strconv"
 	"sync/atomic"
 )
@@ -79,7 +80,7 @@ func (t *Trailed) Write(p []byte) (int, error) {
 	}
 	data := p
 	if len(t.held) > 0 {
-		data, t.held = append(t.held, p...), nil
+		data, t.held = slices.Concat(t.held, p), nil
 	}
 	for from := 0; ; from++ {
 		i := bytes.IndexByte(data[from:], t.trailer[0])

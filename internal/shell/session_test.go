@@ -78,29 +78,35 @@ b'
 		env -i PATH="$PATH" ./a* -c "$note" &
 		until [ "$(cat pids | wc -l)" = 5 ]; do sleep 0.05; done
 		echo ready; exec env -i PATH="$PATH" sleep 60`
-	eachToolbox(t, func(t *testing.T, tools toolbox) {
-		h := openHost(t, tools)
-		ctx, cancel := context.WithCancel(t.Context())
-		_, err := h.Run(ctx, &driver.Request{
-			Args: []string{"sh", "-c", hide}, Stdout: writerFunc(func([]byte) { cancel() }), Stderr: new(Complaint), Started: func() {},
-		})
-		require.Equal(t, context.Canceled, err)
-		for pid := range strings.FieldsSeq(h.sh(t, "cat pids")) {
-			status, err := os.ReadFile("/proc/" + pid + "/status")
-			assert.True(t, err != nil || strings.Contains(string(status), "zombie"), "%s", status)
-		}
-	})
+	eachToolbox(t, func(t *testing.T, tools toolbox) { openHost(t, tools).cancelKills(t, hide) })
 }
 
-func TestWorksWithoutSetsid(t *testing.T) {
+// cancelKills cancels script at its first output, and checks that the processes
+// in its file pids are dead.
+func (h *host) cancelKills(t *testing.T, script string) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, err := h.Run(ctx, &driver.Request{
+		Args: []string{"sh", "-c", script}, Stdout: writerFunc(func([]byte) { cancel() }), Stderr: new(Complaint), Started: func() {},
+	})
+	require.Equal(t, context.Canceled, err)
+	for pid := range strings.FieldsSeq(h.sh(t, "cat pids")) {
+		status, err := os.ReadFile("/proc/" + pid + "/status")
+		assert.True(t, err != nil || strings.Contains(string(status), "zombie"), "%s", status)
+	}
+}
+
+func TestWorksWithoutSetsidAndGrep(t *testing.T) {
 	tools := newToolbox(t, "dash")
 	tools.path = filepath.Dir(tools.shell)
-	for _, name := range []string{"cat", "env", "grep", "sleep"} {
+	for _, name := range []string{"cat", "env", "sleep"} {
 		require.NoError(t, os.Symlink(testenv.Program(t, "shell", name), filepath.Join(tools.path, name)))
 	}
-	stdout, code := openHost(t, tools).run(t, driver.Request{Args: []string{"sh", "-c", "sleep 0.2; echo a; kill -TERM 0"}})
+	h := openHost(t, tools)
+	stdout, code := h.run(t, driver.Request{Args: []string{"sh", "-c", "sleep 0.2; echo a; kill -TERM 0"}})
 	assert.Equal(t, "a\n", stdout)
 	assert.Equal(t, 143, code)
+	h.cancelKills(t, "(sleep 60 & echo $! > pids); echo ready; sleep 60")
 }
 
 func TestFailureToStartIsNotAnExitCode(t *testing.T) {

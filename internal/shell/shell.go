@@ -13,8 +13,8 @@
 // [Launch.KillScript].
 //
 // The sandbox needs /bin/sh (dash, bash or BusyBox), /proc, and GNU's or
-// BusyBox's cat, chmod, env, grep, mkdir, readlink, rm, stat and tar. It uses
-// setsid if it is there.
+// BusyBox's cat, chmod, env, mkdir, readlink, rm, sleep, stat and tar. It uses
+// grep and setsid if they are there.
 //
 // Whatever comes out of a sandbox is parsed with limits and never trusted. The
 // scripts run as the sandbox's user, so a process that swaps a path between
