@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,40 +15,24 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	server := daytonatest.New(t, daytonatest.Options{})
-	sandboxtest.Run(t, func(t *testing.T, o sandboxtest.Options) sandbox.Provider {
-		p, err := sandbox.Open(fmt.Sprintf("daytona?server_url=%s&api_key=%s&max_output=%d", server.URL, daytonatest.Key, o.MaxOutput))
-		require.NoError(t, err)
-		return p
-	})
-}
-
-func TestConformanceOnOtherImages(t *testing.T) {
+	// The suite mostly sleeps, but sets a variable, which rules out t.Parallel.
+	var images sync.WaitGroup
+	defer images.Wait()
 	for name, opts := range map[string]daytonatest.Options{
+		"default":         {},
 		"zsh and BusyBox": {Shell: "zsh", Sh: "busybox"},
 		"bash":            {Shell: "bash", Sh: "bash"},
 	} {
-		t.Run(name, func(t *testing.T) {
-			server := daytonatest.New(t, opts)
-			sandboxtest.Run(t, func(t *testing.T, o sandboxtest.Options) sandbox.Provider {
-				if !strings.Contains(t.Name(), "/Session/") {
-					t.Skip("a one-off run uses the same scripts as a session")
-				}
-				return connect(t, server, Config{MaxOutput: o.MaxOutput})
+		images.Go(func() {
+			t.Run(name, func(t *testing.T) {
+				server := daytonatest.New(t, opts)
+				conform(t, "daytona?server_url="+server.URL+"&api_key="+daytonatest.Key)
 			})
 		})
 	}
 }
 
-// TestRealAccount creates about a hundred sandboxes, which cost money.
-func TestRealAccount(t *testing.T) {
-	spec := os.Getenv("SANDBOX_TEST_DAYTONA_LIVE")
-	if !strings.HasPrefix(spec, "daytona") {
-		t.Skip("set SANDBOX_TEST_DAYTONA_LIVE to a spec, such as daytona, to use the account of DAYTONA_API_KEY")
-	}
-	for name, value := range account {
-		t.Setenv(name, value)
-	}
+func conform(t *testing.T, spec string) {
 	separator := "?"
 	if strings.Contains(spec, "?") {
 		separator = "&"
@@ -57,4 +42,16 @@ func TestRealAccount(t *testing.T) {
 		require.NoError(t, err)
 		return p
 	})
+}
+
+// TestRealAccount creates over a hundred sandboxes, which cost money.
+func TestRealAccount(t *testing.T) {
+	spec := os.Getenv("SANDBOX_TEST_DAYTONA_LIVE")
+	if !strings.HasPrefix(spec, "daytona") {
+		t.Skip("set SANDBOX_TEST_DAYTONA_LIVE to a spec, such as daytona, to use the account of DAYTONA_API_KEY")
+	}
+	for name, value := range account {
+		t.Setenv(name, value)
+	}
+	conform(t, spec)
 }
