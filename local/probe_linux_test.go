@@ -3,10 +3,12 @@
 package local_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"os/signal"
 	"runtime"
 	"strconv"
@@ -70,6 +72,13 @@ func init() {
 			_, _ = unix.Getrandom(mem[i:i+1], 0) // a write that the race detector does not shadow
 		}
 		time.Sleep(time.Duration(number(args[2])) * time.Millisecond)
+		return err
+	}
+	roles["spawn-when-large"] = func([]string) error {
+		err := roles["touch"]([]string{"150", "private", "0"})
+		for range 300 {
+			err = errors.Join(err, exec.Command("true").Run())
+		}
 		return err
 	}
 	roles["spin"] = func(args []string) error {

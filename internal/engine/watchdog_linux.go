@@ -127,13 +127,10 @@ func (w *watchdog) look(jobs []*job) time.Duration {
 	if err != nil || len(jobs) == 0 {
 		return shortestTick
 	}
-	samples := make([]sample, len(jobs))
-	var memory, threads int64
-	for i, j := range jobs {
-		samples[i] = w.measure(proc, j)
-		if j.verdict.Load() == nil {
-			memory, threads = memory+samples[i].memory, threads+samples[i].threads
-		}
+	samples, memory, threads := w.measureAll(proc, jobs)
+	if b.cgroup == nil && (memory > c.Memory || threads > c.Processes) {
+		// A look is not atomic: it can count pages twice as they change hands.
+		samples, memory, threads = w.measureAll(proc, jobs)
 	}
 	w.checkDisk(jobs)
 	if b.cgroup != nil {
@@ -157,8 +154,19 @@ func (w *watchdog) look(jobs []*job) time.Duration {
 	return max(wait, shortestTick)
 }
 
+// measureAll samples the jobs that are not being killed already, and sums them.
+func (w *watchdog) measureAll(proc proctree.Proc, jobs []*job) (samples []sample, memory, threads int64) {
+	for _, j := range jobs {
+		if j.verdict.Load() == nil {
+			s := w.measure(proc, j, len(jobs) > 1)
+			samples, memory, threads = append(samples, s), memory+s.memory, threads+s.threads
+		}
+	}
+	return samples, memory, threads
+}
+
 // measure samples one job and applies its CPU limits.
-func (w *watchdog) measure(proc proctree.Proc, j *job) sample {
+func (w *watchdog) measure(proc proctree.Proc, j *job, shared bool) sample {
 	c := w.box.common
 	s := sample{job: j}
 	var cpu time.Duration
@@ -169,11 +177,13 @@ func (w *watchdog) measure(proc proctree.Proc, j *job) sample {
 	}
 	if j.cgroup != nil {
 		cpu = j.cgroup.cpu()
-	} else if s.memory > c.Memory/2 || len(s.procs) > 1 && s.memory > j.peak.Load() {
+	} else if s.memory > c.Memory/2 || shared && s.memory > c.Memory/16 || len(s.procs) > 1 && s.memory > j.peak.Load() {
 		// Resident sets overlap. The true figure costs a walk of the page tables.
 		s.memory = 0
 		for _, p := range s.procs {
-			s.memory += proc.InUse(p)
+			if !p.Borrows {
+				s.memory += proc.InUse(p)
+			}
 		}
 	}
 	j.peak.Store(max(j.peak.Load(), s.memory))

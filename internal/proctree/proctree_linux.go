@@ -31,7 +31,12 @@ type Process struct {
 	CPU time.Duration
 	// Resident counts shared and file pages in full, so it is an upper bound.
 	Resident int64
+	// Borrows says that it seems to be running in its parent's memory, between
+	// vfork and exec. Only Tree sets it.
+	Borrows bool
 
+	parent  int
+	virtual int64
 	started string // tells it from a later process with the same id
 }
 
@@ -77,7 +82,7 @@ func (p Proc) Read(pid int) (Process, bool) {
 	field := func(n int) int64 { return number(fields[n-3]) }
 	const tick = 10 * time.Millisecond // USER_HZ is 100 everywhere
 	proc := Process{
-		PID: pid, Threads: field(20), started: fields[22-3],
+		PID: pid, Threads: field(20), parent: int(field(4)), virtual: field(23), started: fields[22-3],
 		CPU:      time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
 		Resident: field(24) * int64(unix.Getpagesize()),
 	}
@@ -144,13 +149,16 @@ func (p Proc) Children(proc Process) []int {
 // enter those for which skip, if not nil, is true.
 func (p Proc) Tree(pid int, skip func(pid int) bool) []Process {
 	var tree []Process
-	seen := map[int]bool{}
+	seen := map[int]Process{}
 	for pending := []int{pid}; len(pending) > 0; pending = pending[1:] {
-		if seen[pending[0]] || skip != nil && skip(pending[0]) {
+		if _, again := seen[pending[0]]; again || skip != nil && skip(pending[0]) {
 			continue
 		}
-		seen[pending[0]] = true
 		if proc, ok := p.Read(pending[0]); ok {
+			// After a true fork the two differ, as file pages are not carried over.
+			parent := seen[proc.parent]
+			proc.Borrows = proc.virtual == parent.virtual && proc.Resident == parent.Resident
+			seen[proc.PID] = proc
 			tree = append(tree, proc)
 			pending = append(pending, p.Children(proc)...)
 		}
