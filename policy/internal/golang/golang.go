@@ -8,6 +8,7 @@ import (
 	"go/scanner"
 	"go/token"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -51,14 +52,17 @@ func Check(code string, strict bool) []rule.Finding {
 	}
 	c.file = fset.File(file.FileStart)
 
-	imported := map[string][]string{}
+	imported, logs := map[string][]string{}, false
 	for _, spec := range file.Imports {
 		name, _ := strconv.Unquote(spec.Path.Value)
 		local := path.Base(name)
 		if spec.Name != nil {
 			local = spec.Name.Name
 		}
-		imported[local] = append(imported[local], name)
+		if partlyBanned[name] && !slices.Contains(imported[local], name) {
+			imported[local] = append(imported[local], name)
+		}
+		logs = logs || name == "log"
 		if ban, ok := bannedPackage(name); ok {
 			c.refuse(spec, name, ban)
 		} else if local == "." && partlyBanned[name] {
@@ -78,7 +82,9 @@ func Check(code string, strict bool) []rule.Finding {
 	}
 	ast.Inspect(file, func(n ast.Node) bool {
 		if sel, ok := n.(*ast.SelectorExpr); ok {
-			if pkg, ok := sel.X.(*ast.Ident); ok {
+			if logs && strings.HasPrefix(sel.Sel.Name, "Fatal") { // on a Logger too
+				c.refuse(sel, sel.Sel.Name, rule.BanHalt)
+			} else if pkg, ok := sel.X.(*ast.Ident); ok {
 				for _, name := range imported[pkg.Name] {
 					if ban, ok := banned[name+"."+sel.Sel.Name]; ok {
 						c.refuse(sel, name+"."+sel.Sel.Name, ban)

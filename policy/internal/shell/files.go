@@ -23,12 +23,14 @@ const (
 	none which = iota
 	all
 	last
+	first
 	afterFirst
 )
 
 var (
 	copier  = writer{options: options{short: "tS", long: "target-directory suffix"}, operands: last, targets: "-t --target-directory"}
 	owner   = writer{operands: afterFirst, recursive: "-R --recursive"}
+	builder = writer{options: options{short: "o", long: "output"}, targets: "-o --output"}
 	packer  = writer{operands: all}
 	inPlace = writer{options: options{short: "eEMI", attached: "i"}, operands: all, when: "-i"}
 )
@@ -38,6 +40,8 @@ var writers = map[string]writer{
 	"rmdir": {operands: all}, "unlink": {operands: all}, "tee": {operands: all}, "mkfifo": {operands: all}, "mknod": {operands: all},
 	"sponge": {operands: all}, "chattr": owner, "chown": owner, "chgrp": owner, "perl": inPlace, "ruby": inPlace,
 	"cp": copier, "mv": copier, "ln": copier, "gzip": packer, "gunzip": packer, "bzip2": packer, "xz": packer,
+	"cc": builder, "gcc": builder, "g++": builder, "clang": builder, "clang++": builder, "ld": builder, "rustc": builder, "go": builder,
+	"zip":       {operands: first},
 	"shred":     {options: options{short: "ns"}, operands: all},
 	"mkdir":     {options: options{short: "m"}, operands: all},
 	"touch":     {options: options{short: "rdt", long: "reference date"}, operands: all},
@@ -70,6 +74,8 @@ func (c *checker) writes(v *invocation) {
 		files = append(files, p.operands...)
 	case w.operands == last && n > 1 && len(files) == 0:
 		files, sources = p.operands[n-1:], p.operands[:n-1]
+	case w.operands == first && n > 0:
+		files = p.operands[:1]
 	case w.operands == afterFirst && n > 0:
 		files = p.operands[1:]
 		if p.has("--reference") {
@@ -77,10 +83,18 @@ func (c *checker) writes(v *invocation) {
 		}
 	}
 	for _, file := range files {
-		if p.has(w.recursive) {
+		if p.has(w.recursive) || (v.name == "rm" || v.name == "shred") && c.isWholesale(file) {
 			c.destroy(file, "deleted or changed with all that it holds")
 		} else {
 			c.write(file)
+		}
+	}
+	if len(files) == 0 && (v.name == "wget" || v.name == "unzip" && !p.has("-l -p -t") || v.name == "curl" && p.has("-O")) {
+		c.writeHere(v)
+	}
+	if v.name == "install" {
+		for _, mode := range p.values("-m --mode") {
+			c.mode(mode)
 		}
 	}
 	if v.name == "mv" {
@@ -100,10 +114,17 @@ func (c *checker) writes(v *invocation) {
 	}
 }
 
+// isWholesale reports whether a word stands for all the files of a tree, as what
+// find prints does, or for those of a home directory.
+func (c *checker) isWholesale(file arg) bool {
+	return slices.ContainsFunc(c.resolve(file), func(name string) bool {
+		return strings.HasSuffix(name, "/"+unknown) || file.glob && path.Base(name) == "*" && isHome(path.Dir(name))
+	})
+}
+
 func init() {
 	handle("chmod", (*checker).chmod)
 	handle("tar", (*checker).tar)
-	handle("find", (*checker).find)
 	handle("dd", func(c *checker, v *invocation) {
 		for _, a := range v.args[1:] {
 			if file, ok := strings.CutPrefix(a.text, "of="); ok {
@@ -117,9 +138,7 @@ func (c *checker) chmod(v *invocation) {
 	p := options{}.parse(v.args)
 	files := p.operands
 	if len(files) > 0 && !p.has("-r -w -x --reference") {
-		if setsID(files[0].text) {
-			c.refuse(files[0], rule.Privilege, "sets the setuid or setgid bit; leave it out")
-		}
+		c.mode(files[0])
 		files = files[1:]
 	}
 	for _, file := range files {
@@ -128,6 +147,15 @@ func (c *checker) chmod(v *invocation) {
 		} else {
 			c.write(file)
 		}
+	}
+}
+
+// writeHere checks a command that makes files in the current directory.
+func (c *checker) writeHere(v *invocation) { c.write(v.args[0].with(".")) }
+
+func (c *checker) mode(mode arg) {
+	if setsID(mode.text) {
+		c.refuse(mode, rule.Privilege, "sets the setuid or setgid bit; leave it out")
 	}
 }
 
@@ -156,9 +184,15 @@ func tarArgs(args []arg) []arg {
 
 func (c *checker) tar(v *invocation) {
 	p := tarOptions.parse(tarArgs(v.args))
+	// An archive named host:file is fetched by running rsh.
+	v.vetted = p.has("-t --list") && !slices.ContainsFunc(v.args[1:], mayBeFlag) && !slices.ContainsFunc(p.flags, func(f flag) bool {
+		return !listed("-t -f -v -z -j -J --list --file --verbose --gzip", f.name) || strings.ContainsAny(f.value.text, ":"+unknown)
+	})
 	var files []arg
 	if p.has("-x --extract") {
-		files = p.values("-C --directory")
+		if files = p.values("-C --directory"); len(files) == 0 && !p.has("-O") {
+			c.writeHere(v)
+		}
 	} else if p.has("-c -r -u --create") {
 		files = p.values("-f --file")
 	}
@@ -172,90 +206,5 @@ func (c *checker) tar(v *invocation) {
 		for _, tree := range p.operands {
 			c.destroy(tree, "deleted")
 		}
-	}
-}
-
-// findWords gives the number of values that each harmless word of find takes.
-var findWords = func() map[string]int {
-	words := map[string]int{}
-	for n, list := range []string{
-		`( ) ! , -a -and -o -or -not -print -print0 -ls -prune -quit -true -false -empty -readable -writable -executable -nouser -nogroup
-		-depth -xdev -mount -follow -daystart -noleaf -ignore_readdir_race -nowarn --version`,
-		`-name -iname -path -ipath -wholename -iwholename -regex -iregex -regextype -lname -ilname -type -xtype -size -perm -user -group -uid -gid
-		-links -inum -samefile -fstype -maxdepth -mindepth -mtime -atime -ctime -mmin -amin -cmin -newer -anewer -cnewer -newermt -newerat -newerct -printf`,
-	} {
-		for word := range strings.FieldsSeq(list) {
-			words[word] = n
-		}
-	}
-	return words
-}()
-
-func (c *checker) find(v *invocation) {
-	v.vetted = true
-	args := v.args[1:]
-	for len(args) > 0 && listed("-H -L -P -E -O1 -O2 -O3 --", args[0].text) {
-		args = args[1:]
-	}
-	var found []arg
-	for ; len(args) > 0 && !strings.HasPrefix(args[0].text, "-") && !listed("( !", args[0].text); args = args[1:] {
-		c.noHiddenFlag(args[0])
-		found = append(found, args[0])
-	}
-	if len(found) == 0 {
-		found = []arg{v.args[0].with(".")}
-	}
-	for i := range found {
-		found[i].text += "/" + unknown
-		found[i].computed = true
-	}
-	found = fewValues(found)
-	found[0].at = v.args[0].at
-	v.out.texts = found
-	for len(args) > 0 {
-		word := args[0]
-		args = args[1:]
-		n, harmless := findWords[word.text]
-		switch {
-		case harmless && !word.glob:
-			if n = min(n, len(args)); n > 0 && args[0].split {
-				c.noHiddenFlag(args[0])
-			}
-			args = args[n:]
-			continue
-		case listed("-exec -execdir -ok -okdir", word.text):
-			end := 0
-			for end < len(args) && args[end].text != ";" && (args[end].text != "+" || end == 0 || args[end-1].text != "{}") {
-				c.noHiddenFlag(args[end].with(strings.TrimLeft(args[end].text, "-")))
-				end++
-			}
-			c.each(args[:end], "{}", found, end < len(args) && args[end].text == "+")
-			args = args[min(end+1, len(args)):]
-			continue
-		case word.text == "-delete":
-			for _, tree := range found {
-				c.destroy(tree, "searched for files to delete")
-			}
-		case strings.HasPrefix(word.text, "-f") && len(args) > 0:
-			c.write(args[0])
-			args = args[1:]
-		}
-		c.unsafeFlag(word)
-	}
-}
-
-// each checks a command that is run with each item in place of a marker.
-func (c *checker) each(command []arg, marker string, items []arg, many bool) {
-	for _, item := range items {
-		args := slices.Clone(command)
-		for i, a := range args {
-			if n := strings.Count(a.text, marker); n > 0 {
-				c.spend(n * len(item.text))
-				a.text = strings.ReplaceAll(a.text, marker, item.text)
-				a.computed, a.filled, a.download, a.glob = true, true, item.download, item.glob || many
-				args[i] = a
-			}
-		}
-		c.subshell(func() { c.call(args, stream{file: true}) })
 	}
 }

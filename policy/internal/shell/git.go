@@ -32,7 +32,7 @@ const gitFilters = "-l --list --contains --no-contains --merged --no-merged --po
 var gitListers = map[string]gitLister{
 	"branch":    {".", gitFilters + " -a -r -v -i --all --remotes --verbose --show-current --sort --format --color --no-color --column", gitFilters},
 	"tag":       {".", gitFilters + " -n -i -1 -2 -3 -5 -9 --sort --format --column", gitFilters},
-	"remote":    {". get-url", "-v --verbose --push --all", ""},
+	"remote":    {". get-url show", "-v --verbose --push --all", ""},
 	"config":    {"get list", "-l -z --list --get --get-all --get-regexp --global --local --system --show-origin --show-scope --name-only --bool", "-l --list --get --get-all --get-regexp"},
 	"stash":     {verbs: "list show"},
 	"worktree":  {verbs: "list"},
@@ -86,9 +86,19 @@ func (c *checker) git(v *invocation) {
 		} else if len(args) > 2 && args[1].text == "run" {
 			c.call(args[2:], stream{file: true})
 		}
+	case "merge-base":
+		v.out.texts, v.out.certain = numeric, true // an object's id, which is no flag
+	case "rev-parse":
+		if len(args) == 2 && args[1].text == "--show-toplevel" {
+			v.out.texts, v.out.certain = c.lookup("PWD"), true
+		} else if len(args) == 2 && args[1].text == "HEAD" {
+			v.out.texts, v.out.certain = numeric, true
+		}
 	case "clone":
 		if n := len(p.operands); n > 1 {
 			c.write(p.operands[n-1])
+		} else {
+			c.writeHere(v)
 		}
 	}
 	if c.Strict && !v.args[0].allowed {
@@ -132,6 +142,9 @@ func (c *checker) gitStrict(args []arg) {
 	}
 	if !lists || p.has(lister.query) || sub.text == "config" && len(p.operands) == 1 && strings.Contains(p.operands[0].text, ".") && !p.operands[0].glob {
 		return
+	}
+	if sub.text == "remote" && len(p.operands) > 1 && p.operands[0].text == "show" {
+		c.refuse(p.operands[1], rule.UnsafeFlag, "would be contacted, which runs a transport program; use git remote get-url")
 	}
 	verb := sub.with(".")
 	if len(p.operands) > 0 {

@@ -41,7 +41,15 @@ func init() {
 	}
 	handle("awk gawk mawk nawk", func(c *checker, v *invocation) {
 		if p := (options{short: "Fvf", inOrder: true}).parse(v.args); len(p.operands) > 0 && !p.has("-f") {
-			c.shellOuts(p.operands[0])
+			program := p.operands[0]
+			c.shellOuts(program)
+			for _, m := range awkOutput.FindAllStringSubmatch(program.text, -1) {
+				if m[1] == "|" {
+					c.perhaps(arg{text: m[2], at: program.at, pinned: true})
+				} else {
+					c.write(program.with(m[2]))
+				}
+			}
 		}
 	})
 }
@@ -157,6 +165,11 @@ func (c *checker) interpret(v *invocation, i interpreter) {
 	if n := slices.IndexFunc(p.flags, func(f flag) bool { return f.is("-c -m") }); n >= 0 && i.language == "python" {
 		p.flags, p.operands = p.flags[:n+1], nil
 	}
+	if v.name == "php" && p.ended == 0 { // What follows -- is for the script.
+		p.operands = nil
+	} else if listed("deno bun", v.name) && len(p.operands) > 1 && p.operands[0].text == "run" {
+		p.operands = i.parse(p.operands).operands
+	}
 	var run func(arg)
 	if check := c.checkerOf(i.language); check != nil {
 		run = func(code arg) {
@@ -194,12 +207,19 @@ func (c *checker) checkerOf(language string) func(string, bool) []rule.Finding {
 	return c.Source(language)
 }
 
+var awkOutput = regexp.MustCompile(`\bprintf?\b(?:[^;}"]|"[^"]*")*?(\||>)\s*"([^"\x00]+)"`)
+
+var forkLoop = regexp.MustCompile(`\bfork(\(\))? +while\b|\b(loop|while *\(? *(1|[Tt]rue) *\)?)\s*[:{]\s*(os\.)?fork\b`)
+
 var shellOut = regexp.MustCompile(`\b(?:system|popen|execSync|shell_exec|passthru)\s*\(?\s*(?:"([^"\\$\x00]+)"|'([^'\\$\x00]+)')`)
 
 // shellOuts checks the literal commands that code with no checker plainly hands
 // to a shell.
 func (c *checker) shellOuts(code arg) {
 	code.computed, code.glob, code.whole = false, false, false
+	if forkLoop.MatchString(code.text) {
+		c.refuse(code, rule.ForkBomb, "forks in a loop without end")
+	}
 	for _, m := range shellOut.FindAllStringSubmatch(code.text, -1) {
 		c.spend(len(code.src) / stepCost)
 		c.perhaps(code.with(m[1] + m[2]))

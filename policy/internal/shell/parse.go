@@ -28,7 +28,7 @@ func (r *shallowReader) Read(p []byte) (int, error) {
 }
 
 func (c *checker) parse(src source) (*syntax.File, error) {
-	c.spend(len(src.code) + stepCost)
+	c.spend((len(src.code) + 1) * stepCost)
 	r := new(shallowReader)
 	r.Reset(src.code)
 	p := parsers.Get().(*syntax.Parser)

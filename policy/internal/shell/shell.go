@@ -7,6 +7,7 @@
 package shell
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/sandbox/sandbox/policy/internal/rule"
@@ -31,10 +32,11 @@ type Command struct {
 }
 
 const (
-	// The budget is in bytes parsed and expanded. It is what keeps time linear
+	// The budget counts bytes expanded, and stepCost for each node or byte parsed.
+	// It is what keeps time linear
 	// when loops, functions and eval make one text be walked many times.
 	baseBudget    = 1 << 20
-	budgetPerByte = 64
+	budgetPerByte = 96
 	stepCost      = 16
 )
 
@@ -74,7 +76,8 @@ type exhausted struct {
 // Script checks a script that sh or bash will run.
 func Script(code string, opts *Options) []rule.Finding {
 	c := newChecker(opts, len(code))
-	return c.run(func() { c.script(source{code: code, start: place{text: &rule.Text{Code: code}}}, stream{}) })
+	c.src = source{code: code, start: place{text: &rule.Text{Code: code}}}
+	return c.run(func() { c.script(c.src, stream{}) })
 }
 
 // Argv checks a command that no shell expands. Positions count in its arguments
@@ -113,7 +116,7 @@ func (c *checker) run(check func()) (findings []rule.Finding) {
 		case exhausted:
 			c.report(stop.at, rule.TooComplex, stop.message)
 		default:
-			panic(stop)
+			c.report(c.src.start, rule.Unchecked, fmt.Sprint("the checker failed on this code: ", stop))
 		}
 		findings = c.findings
 	}()
@@ -122,6 +125,9 @@ func (c *checker) run(check func()) (findings []rule.Finding) {
 }
 
 func (c *checker) report(at place, id, message string) {
+	if at.text == nil { // a value that no word stands for
+		at = c.src.start
+	}
 	c.findings = append(c.findings, at.text.At(at.offset, id, message))
 }
 

@@ -87,6 +87,13 @@ func init() {
 	handle("pkill killall", (*checker).killByName)
 	handle("tmux screen", (*checker).multiplexer)
 	handle("docker podman", (*checker).container)
+	handle("nc ncat netcat socat", func(c *checker, v *invocation) {
+		for _, a := range v.args[1:] {
+			if listed("-e -c --exec --sh-exec exec:* system:*", strings.ToLower(a.text)) && a.text != "-C" {
+				c.refuse(a, rule.DownloadExec, "connects a program to the network, which then decides what it runs")
+			}
+		}
+	})
 	handle("date", func(c *checker, v *invocation) {
 		if f, ok := (options{short: "dfrs", attached: "I", long: "date file reference"}).parse(v.args).find("-s --set"); ok {
 			c.ban(f.word, banSystem)
@@ -111,7 +118,7 @@ func (c *checker) kill(v *invocation) {
 		args = args[1:]
 	}
 	for _, pid := range args {
-		if n := strings.TrimLeft(strings.TrimPrefix(pid.text, "-"), "0"); n == "1" {
+		if n := strings.TrimLeft(strings.TrimPrefix(pid.text, "-"), "0"); n == "1" || n == everyProcess {
 			c.ban(pid, banKillAll)
 		}
 	}

@@ -114,6 +114,7 @@ func (c *checker) outputs(s *syntax.Stmt, r *syntax.Redirect) []arg {
 	}
 	// A POSIX shell reads &> as & and >, so the words after it are a command.
 	if call, ok := s.Cmd.(*syntax.CallExpr); ok && !c.src.bash && (r.Op == syntax.RdrAll || r.Op == syntax.AppAll) {
+		c.spend(len(call.Args))
 		if i := slices.IndexFunc(call.Args, func(w *syntax.Word) bool { return w.Pos().After(r.OpPos) }); i > 0 {
 			c.simple(&syntax.CallExpr{Args: call.Args[i:]}, stream{})
 		}
@@ -167,14 +168,28 @@ func (c *checker) printed(name string, args []arg, in stream) stream {
 		out.texts, out.certain = c.lookup("PWD"), true
 	case "mktemp":
 		out.texts = []arg{{text: "/tmp/" + unknown, computed: true}}
-	case "seq", "wc", "nproc":
-		out.texts, out.certain = numeric, name != "wc" && !hasFlags(args) || name == "wc" && len(options{}.parse(args).operands) == 0 && len(args) == 2 && len(args[1].text) == 2
+	case "seq", "nproc":
+		out.texts, out.certain = numeric, !hasFlags(args)
+	case "wc":
+		out.texts, out.certain = numeric, len(args) == 2 && listed("-l -w -c -m", args[1].text)
 	case "cat", "tee":
 		if len(args) == 1 || name == "tee" {
 			out.texts, out.exact = in.texts, in.exact
 		}
-	case "grep", "sort", "uniq", "head", "tail", "tac":
+	case "sort", "uniq", "tail", "tac":
 		out.texts = in.texts
+	case "grep", "head":
+		if !listsEveryProcess(in) || name == "grep" && (options{}).parse(args).has("-v") {
+			out.texts = in.texts
+		}
+	case "ps":
+		if p := (options{short: "opC"}).parse(args); p.has("-e -A -a") || len(p.operands) > 0 && strings.Contains(p.operands[0].text, "a") {
+			out.texts = []arg{{text: everyProcess, computed: true}}
+		}
+	case "awk", "cut", "tr":
+		if program := args[len(args)-1].text; listsEveryProcess(in) && (name != "awk" || strings.HasPrefix(program, "{") || strings.HasPrefix(program, "NR")) {
+			out.texts = in.texts
+		}
 	case "ls", "realpath", "readlink", "dirname":
 		for _, a := range (options{}).parse(args).operands {
 			if name == "dirname" {
@@ -187,6 +202,11 @@ func (c *checker) printed(name string, args []arg, in stream) stream {
 	}
 	return out
 }
+
+// everyProcess stands for the ids that ps lists when nothing filters them.
+const everyProcess = unknown + "\x01"
+
+func listsEveryProcess(s stream) bool { return len(s.texts) == 1 && s.texts[0].text == everyProcess }
 
 func hasFlags(args []arg) bool {
 	return slices.ContainsFunc(args[1:], func(a arg) bool { return strings.HasPrefix(a.text, "-") || !a.known() && !a.numeric })

@@ -207,7 +207,8 @@ func (c *checker) singleQuoted(p *syntax.SglQuoted, q quoting) arg {
 		return arg{text: p.Value}
 	}
 	if i := strings.Index(c.node(p).src, `\'`); i >= 0 && !c.src.bash {
-		if rest := c.src.code[int(p.Pos().Offset())+i:]; strings.ContainsAny(strings.TrimSpace(rest), ";&|\n`(>") {
+		rest := c.src.code[int(p.Pos().Offset())+i:]
+		if c.spend(len(rest) / stepCost); strings.ContainsAny(strings.TrimSpace(rest), ";&|\n`(>") {
 			c.refuse(c.node(p), rule.Syntax, `ends at \' in a POSIX shell but not in bash; use double quotes`)
 		}
 	}
