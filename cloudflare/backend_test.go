@@ -81,6 +81,20 @@ func TestImageThatCannotStartIsAnErrorWithTheCause(t *testing.T) {
 	assert.ErrorContains(t, err, "sandbox-test/missing")
 }
 
+func TestBusyBoxImageWorks(t *testing.T) {
+	url := workerWith(t, cloudflaretest.Options{Token: testToken, Image: "sandbox-test/busybox"})
+	s, err := sandbox.NewSession(t.Context(), open(t, Config{WorkerURL: url}))
+	require.NoError(t, err)
+	require.NoError(t, s.WriteFile(t.Context(), "f", []byte("text\n"), 0o644))
+	cmd := sandbox.Shell("cat f - ; setsid sleep 99 & sleep 99")
+	cmd.Stdin, cmd.Timeout = strings.NewReader("input"), 3*time.Second
+	res, err := s.Run(t.Context(), cmd)
+	require.NoError(t, err)
+	assert.True(t, res.TimedOut)
+	assert.Equal(t, "text\ninput", res.Stdout+res.Stderr)
+	assert.NotContains(t, output(t, s, sandbox.Exec("ps")), "sleep 99")
+}
+
 func TestNoContainerIsLeft(t *testing.T) {
 	b := open(t, Config{WorkerURL: realWorker(t)})
 	containers := func() int {

@@ -14,6 +14,9 @@ import (
 	"github.com/sandbox/sandbox/internal/httpx"
 )
 
+// lastBytes is the wait for the end of a stream after its exit event.
+const lastBytes = 250 * time.Millisecond
+
 // A command is the body of the request that starts one.
 type command struct {
 	ID        string   `json:"id"`
@@ -99,6 +102,10 @@ func (c *call) stream(ctx context.Context) (ending, error) {
 			})
 		}
 		end, err = c.readEvents(watched{body, watchdog, c.silence}, c.stdout, c.stderr)
+		if err == nil { // HTTP/1.1 reuses a connection only once its reply has been read
+			watchdog.Reset(lastBytes)
+			_, _ = io.CopyN(io.Discard, body, maxReply)
+		}
 	}
 	switch {
 	case err != nil && ctx.Err() != nil:

@@ -3,8 +3,10 @@ package cloudflare
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandbox/sandbox"
@@ -17,12 +19,25 @@ func TestConformance(t *testing.T) {
 	conform(t)
 }
 
-// TestDeployed starts about a hundred sandboxes in your account.
+// TestDeployed starts about a hundred sandboxes in your account. Its last case
+// needs Node.js in the image, as the default one has.
 func TestDeployed(t *testing.T) {
 	if os.Getenv("SANDBOX_TEST_CLOUDFLARE_DEPLOYED") == "" {
 		t.Skip("set SANDBOX_TEST_CLOUDFLARE_DEPLOYED=1 to test the Worker at $CLOUDFLARE_SANDBOX_WORKER_URL")
 	}
 	conform(t)
+
+	// The only address that the sandbox tries is that of the Worker itself.
+	t.Run("NetworkIsBlockedUnlessAskedFor", func(t *testing.T) {
+		const fetch = `fetch(process.argv[1], {signal: AbortSignal.timeout(15000)}).then(r => r.text(), () => "").then(console.log)`
+		for _, network := range []bool{true, false} {
+			b, err := New(Config{Instance: "standard-1", Network: network})
+			require.NoError(t, err)
+			defer b.Close()
+			reply := output(t, b, sandbox.Exec("node", "-e", fetch, os.Getenv("CLOUDFLARE_SANDBOX_WORKER_URL")))
+			assert.Equal(t, network, strings.Contains(reply, "AUTH_TOKEN"), "with Network %t the Worker's reply was %q", network, reply)
+		}
+	})
 }
 
 func conform(t *testing.T) {

@@ -250,7 +250,7 @@ func TestWorkerEnforcesTheTimeout(t *testing.T) {
 
 	// The client does not have to read for that, and the Worker does not read for it.
 	cmd = script("sleep 99 & head -c 300000000 /dev/zero; touch buffered; wait")
-	cmd.TimeoutMS, cmd.Kill = 5000, `echo "$1" > killed`
+	cmd.TimeoutMS, cmd.Kill = 5000, `echo "$1" > /workspace/killed`
 	c.start(cmd)
 	c.awaitSleeps(1)
 	c.awaitSleeps(0)
@@ -273,6 +273,16 @@ func TestWorkerKillsTheCommandOfAClientThatHangsUp(t *testing.T) {
 	c.awaitSleeps(1)
 	require.NoError(t, stream.Close())
 	c.awaitSleeps(0)
+}
+
+func TestWorkerKeepsTheSandboxWhenThereIsNothingLeftToKill(t *testing.T) {
+	c := startSandbox(t, realWorker(t), minute)
+	cmd := script("sleep 99")
+	cmd.Kill = `kill -KILL "$1"; sleep 0.5`
+	stream := c.start(cmd)
+	c.expect("204", "DELETE", c.sandbox+"/exec/"+cmd.ID, "")
+	assert.ErrorIs(t, parse(stream).err, errCanceled)
+	assert.Zero(t, c.sleeps())
 }
 
 func TestWorkerExpiresASandboxWithoutAClient(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -21,13 +22,13 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestParseURL(t *testing.T) {
 	for raw, want := range map[string]string{
-		"https://example.com":         "https://example.com",
-		" HTTPS://example.com/api/\n": "https://example.com/api",
-		"http://127.0.0.1:8787/":      "http://127.0.0.1:8787",
-		"http://[::1]:8787":           "http://[::1]:8787",
-		"http://LocalHost":            "http://LocalHost",
+		"https://example.com":      "https://example.com",
+		"HTTPS://example.com/api/": "https://example.com/api",
+		"http://127.0.0.1:8787/":   "http://127.0.0.1:8787",
+		"http://[::1]:8787":        "http://[::1]:8787",
+		"http://LocalHost":         "http://LocalHost",
 	} {
-		u, err := ParseURL(raw)
+		u, err := ParseURL(" " + raw + "\r\n")
 		require.NoError(t, err, raw)
 		assert.Equal(t, want, u.String())
 	}
@@ -89,9 +90,18 @@ func TestNotSent(t *testing.T) {
 	_, err := client.Get(server.URL) //nolint:bodyclose // there is no reply
 	require.Error(t, err)
 	assert.False(t, NotSent(err))
+
+	untrusted := httptest.NewUnstartedServer(nil)
+	untrusted.Config.ErrorLog = log.New(io.Discard, "", 0)
+	untrusted.StartTLS()
+	defer untrusted.Close()
+	_, err = client.Get(untrusted.URL) //nolint:bodyclose // there is no reply
+	assert.True(t, NotSent(err), err)
+	_, err = client.Get(strings.Replace(server.URL, "http", "https", 1)) //nolint:bodyclose // there is no reply
+	assert.True(t, NotSent(err), err)
 	server.Close()
 	_, err = client.Get(server.URL) //nolint:bodyclose // there is no reply
-	assert.True(t, NotSent(err))
+	assert.True(t, NotSent(err), err)
 }
 
 func TestNewID(t *testing.T) {

@@ -74,7 +74,8 @@ export class Execution {
       const launched = await launch(this.#owner.container, this.#command);
       // The streams may share a connection, where an unread one holds up the other.
       const { stdout, stderr } = launched;
-      return { ...launched, line: (await Promise.race([stdout.header, stderr.header])) || (await stderr.header) || (await stdout.header) };
+      const first = await Promise.race([stdout.header, stderr.header]);
+      return { ...launched, line: first || (await stderr.header) || (await stdout.header) };
     })();
     try {
       await within(startMs, "starting a command", starting.catch(ignore));

@@ -38,15 +38,16 @@ cd ${workspace}
 { run "$@" | carry >&6 5>&-; } 5>&1 >/dev/null | carry`;
 
 /** How Cloudflare words a start that it has no room for. */
-const noCapacity = /no container instance|too many containers|maximum number of running container/i;
+const noCapacity = /no container instance|too many containers/i;
 
 /** Starts the container and returns once it can run commands. */
 export async function boot(container: Container, settings: Settings): Promise<void> {
+  const image = container.images.sandbox ?? managedImage;
   let stopped: Promise<void> = Promise.resolve();
   try {
     if (!container.running) {
       container.start({
-        image: container.images.sandbox ?? managedImage,
+        image,
         entrypoint: ["/bin/sh", "-c", init],
         enableInternet: settings.internet,
         instance: settings.instance,
@@ -60,8 +61,9 @@ export async function boot(container: Container, settings: Settings): Promise<vo
     // Other calls only say that the container is not running; monitor says why.
     const reported = stopped.then(ignore, (reason: unknown) => reason);
     const cause = (await within(1000, "monitor", reported).catch(ignore)) ?? thrown;
-    const failure = Failure.from(cause, "start_failed");
-    throw noCapacity.test(failure.message) ? new Failure("no_capacity", failure.message) : failure;
+    const { message } = Failure.from(cause, "start_failed");
+    if (noCapacity.test(message)) throw new Failure("no_capacity", message);
+    throw new Failure("start_failed", `${message} (image ${image}, instance ${settings.instance})`);
   }
 }
 

@@ -2,20 +2,21 @@ import { ignore } from "./within.ts";
 
 const escape = 0xff; // in no UTF-8 text, so text is never held back
 const codeDigits = 3;
+const readSize = 64 * 1024;
 const none = new Uint8Array();
 
 /** One output stream of a command, which ends at 0xff, a mark and an exit code. */
 export class Output {
   /** The line before the command's own output, or what came in its place. */
   readonly header: Promise<string>;
-  readonly #reader: ReadableStreamDefaultReader<Uint8Array>;
+  readonly #reader: ReadableStreamBYOBReader;
   readonly #mark: Uint8Array;
   /** Read but not yet passed on. */
   #held: Uint8Array = none;
 
   constructor(stream: ReadableStream<Uint8Array> | null, mark: string) {
     if (!stream) throw new Error("the process has no output stream");
-    this.#reader = stream.getReader();
+    this.#reader = stream.getReader({ mode: "byob" });
     this.#mark = Uint8Array.of(escape, ...new TextEncoder().encode(mark));
     this.header = this.#firstLine();
   }
@@ -69,8 +70,8 @@ export class Output {
   }
 
   async #fill(): Promise<boolean> {
-    const chunk = (await this.#reader.read().catch(ignore))?.value;
-    if (!chunk) return false;
+    const chunk = (await this.#reader.read(new Uint8Array(readSize)).catch(ignore))?.value;
+    if (!chunk?.length) return false;
     if (this.#held.length === 0) {
       this.#held = chunk;
     } else {
