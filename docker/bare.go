@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -72,10 +71,9 @@ func (b *box) runBare(ctx context.Context, req *driver.Request) (driver.Outcome,
 	b.link.send("", stdin)
 	code, err := exitCode()
 	if err == nil {
-		before, slow := pace.read()
 		select {
 		case <-b.link.done:
-			if after, _ := pace.read(); slow && after-before > daemonBuffer*9/10 {
+			if pace.risky() {
 				return driver.Outcome{}, fmt.Errorf("%w: docker: the daemon may have dropped the end of the output, as it was read too slowly; an image with a shell has no such limit", driver.ErrUnavailable)
 			}
 			return b.outcome(code, 0), nil
@@ -89,28 +87,19 @@ func (b *box) runBare(ctx context.Context, req *driver.Request) (driver.Outcome,
 	return driver.Outcome{}, ctx.Err()
 }
 
-// daemonBuffer is the output that the daemon holds for a reader. Two seconds after
-// an exit it drops what has not yet found room there, and without a shell there is
-// no [receipt] to show that. A slow reader and a full buffer are the only signs.
-const daemonBuffer = 1_000_000
-
-// A pace measures how much the caller's writers have taken, and how long they
-// took over the last two stretches of it.
+// A pace notes where in the output the caller's writers were slow. Two seconds
+// after an exit the daemon drops what has not found room in its buffer, and without
+// a shell there is no [receipt] to show that.
 type pace struct {
-	mu       sync.Mutex
-	bytes    int64
-	spent    [2]time.Duration
-	underway time.Time // zero between writes
+	bytes, since int64
+	spent        time.Duration // writing the bytes after since
+	slowAt       []int64       // the latest offsets
 }
 
-func (p *pace) read() (bytes int64, slow bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	spent := p.spent[0] + p.spent[1]
-	if !p.underway.IsZero() {
-		spent += time.Since(p.underway)
-	}
-	return p.bytes, spent > 1500*time.Millisecond
+// risky reports whether a slow spell came with about a full buffer left to read.
+func (p *pace) risky() bool {
+	const daemonHolds, withSockets = 800_000, 8 << 20
+	return slices.ContainsFunc(p.slowAt, func(at int64) bool { return p.bytes-at > daemonHolds && p.bytes-at < withSockets })
 }
 
 type paced struct {
@@ -119,17 +108,15 @@ type paced struct {
 }
 
 func (p paced) Write(data []byte) (int, error) {
-	const stretch = 512 << 10
-	p.mu.Lock()
-	p.underway = time.Now()
-	p.mu.Unlock()
+	const stretch = 256 << 10
+	start := time.Now()
 	n, err := p.w.Write(data)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.spent[1] += time.Since(p.underway)
-	if p.bytes%stretch+int64(n) >= stretch {
-		p.spent = [2]time.Duration{p.spent[1]}
+	p.bytes, p.spent = p.bytes+int64(n), p.spent+time.Since(start)
+	if p.bytes-p.since >= stretch {
+		if p.spent > time.Second {
+			p.slowAt = append(p.slowAt[max(len(p.slowAt)-32, 0):], p.since)
+		}
+		p.since, p.spent = p.bytes, 0
 	}
-	p.bytes, p.underway = p.bytes+int64(n), time.Time{}
 	return n, err
 }

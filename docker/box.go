@@ -106,7 +106,7 @@ func (b *box) watchMemory() {
 			select {
 			case <-events.Messages:
 				b.ooms.Add(1)
-			case <-events.Err:
+			case <-events.Err: //nolint:errcheck // the box was discarded, or its link reports the lost daemon
 				return
 			}
 		}

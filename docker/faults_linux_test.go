@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -24,7 +25,7 @@ import (
 const role = "SANDBOX_TEST_ROLE"
 
 func again(t *testing.T, value string, wrapper ...string) *exec.Cmd {
-	args := append(wrapper, os.Args[0], "-test.run=^"+t.Name()+"$")
+	args := slices.Concat(wrapper, []string{os.Args[0], "-test.run=^" + t.Name() + "$"})
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env = append(os.Environ(), role+"="+value)
 	return cmd

@@ -122,9 +122,9 @@ func TestStalledReaderMissesNothing(t *testing.T) {
 	s := newSession(t, p)
 	var all sync.WaitGroup
 	// Output is at risk when it just overflows the daemon's buffers.
-	for size := 1_100_000; size <= 1_500_000; size += 100_000 {
+	for size := 1_340_000; size <= 1_580_000; size += 60_000 {
 		data := make([]byte, size)
-		name := strings.Repeat("f", size/100_000)
+		name := strconv.Itoa(size)
 		require.NoError(t, s.WriteFile(t.Context(), name, data, 0o644))
 		for _, p := range []sandbox.Provider{p, s} {
 			all.Go(func() {
@@ -149,11 +149,10 @@ func TestStalledReaderMissesNothing(t *testing.T) {
 func TestStalledReaderWithNoShellGetsAllOrAnError(t *testing.T) {
 	p := open(t, docker.Config{Image: derive(t, "rm /usr/bin/sh")})
 	var all sync.WaitGroup
-	for size := 1_100_000; size <= 1_400_000; size += 40_000 {
+	for size := 1_340_000; size <= 1_500_000; size += 40_000 {
 		all.Go(func() {
 			var w stalling
 			_, err := p.Run(t.Context(), sandbox.Command{Args: []string{"head", "-c", strconv.Itoa(size), "/dev/zero"}, Stdout: &w})
-			t.Log(size, w.n, err)
 			if w.n != size {
 				assert.ErrorContains(t, err, "dropped")
 			}

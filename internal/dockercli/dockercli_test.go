@@ -68,8 +68,8 @@ func TestRootlessSocket(t *testing.T) {
 
 func TestHostAsPeopleTypeIt(t *testing.T) {
 	settings(t)
-	for typed, want := range map[string]string{" /run/d.sock\n": "unix:///run/d.sock", "box:99": "tcp://box:99", "TCP://[::1]/": "tcp://[::1]:2375", ":99": "tcp://localhost:99"} {
-		assert.Equal(t, want, find(t, typed).Host)
+	for typed, want := range map[string]string{"/run/d.sock": "unix:///run/d.sock", "box:99": "tcp://box:99", "TCP://[::1]/": "tcp://[::1]:2375", ":99": "tcp://localhost:99"} {
+		assert.Equal(t, want, find(t, " "+typed+"\n").Host)
 	}
 	for _, typed := range []string{"https://box", "unix://", "tcp://me:hunter2@box", "box:port"} {
 		_, err := Find(typed)
