@@ -193,7 +193,6 @@ func TestOversizedOrOddInputRunsNothing(t *testing.T) {
 
 // lying is a session whose sandbox makes up its files.
 type lying struct {
-	scripted
 	driver.Session
 	tree []driver.File
 }

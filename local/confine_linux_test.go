@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -226,7 +227,7 @@ func TestNamespacesShowASmallSystem(t *testing.T) {
 	}
 	require.Contains(t, writable, "/")
 	for path, rw := range writable {
-		assert.Equal(t, strings.Contains(" /workspace /sandbox /tmp /dev/shm /dev/pts ", " "+path+" "), rw, path)
+		assert.Equal(t, slices.Contains([]string{"/workspace", "/sandbox", "/tmp", "/dev/shm", "/dev/pts"}, path), rw, path)
 	}
 }
 

@@ -186,11 +186,11 @@ func TestCgroupLimitsAreTheKernels(t *testing.T) {
 		require.NoError(t, s.Close())
 
 		usage := probe(t, p, "spin", 1000).Usage
-		assert.GreaterOrEqual(t, usage.CPU, time.Second)
+		assert.InDelta(t, 1.5, usage.CPU.Seconds(), 0.6)
 		assert.Greater(t, usage.Wall, 3*usage.CPU, "a quarter of a core")
 		if level == "namespaces" {
 			// Pages of files belong to no process, so only a cgroup counts them.
-			assert.Equal(t, sandbox.ReasonMemory, try(t, p, "for i in $(seq 20); do head -c 8000000 /dev/zero > $i; done").Reason)
+			assert.Equal(t, sandbox.ReasonMemory, try(t, open(t, level, "cgroup="+dir, "memory=16m"), "for i in $(seq 20); do head -c 8000000 /dev/zero > $i; done").Reason)
 		}
 		assert.Empty(t, children())
 

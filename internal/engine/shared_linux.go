@@ -142,13 +142,13 @@ func (m *shared) start(ctx context.Context, session bool) (_ *linuxBox, err erro
 		defer rules.Close()
 		ruleset = append(ruleset, rules)
 	}
-	if err := b.spawn(sup, sup.link, m.plan(b, uid), ruleset...); err != nil {
+	if err := b.spawn(sup, sup.link, m.plan(uid), ruleset...); err != nil {
 		return nil, err
 	}
 	return b, b.await(ctx)
 }
 
-func (m *shared) plan(b *linuxBox, uid int) *plan.Plan {
+func (m *shared) plan(uid int) *plan.Plan {
 	p := plan.New(0)
 	detach(p)
 	if !m.hidesPIDs {

@@ -145,11 +145,12 @@ func readRecords(fd int, end byte, handle func(string) bool) {
 			return
 		}
 		for _, b := range buf[:n] {
-			if b != end {
+			switch {
+			case b != end:
 				pending = append(pending, b)
-			} else if handle(string(pending)) {
+			case handle(string(pending)):
 				pending = pending[:0]
-			} else {
+			default:
 				return
 			}
 		}
