@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -21,6 +22,14 @@ import (
 	"github.com/sandbox/sandbox/driver"
 	"github.com/sandbox/sandbox/internal/testenv"
 )
+
+func TestMain(m *testing.M) {
+	// A test started with & ignores SIGINT. Its children would too, unless it is caught.
+	if signal.Ignored(os.Interrupt) {
+		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+	}
+	m.Run()
+}
 
 // A toolbox is a shell, and the PATH of the tools that go with it.
 type toolbox struct{ shell, path string }
