@@ -30,6 +30,8 @@ type checker struct {
 	strict   bool
 	imported map[string][]string // what each name may stand for
 	found    []policy.Violation
+
+	calledWithOne *node // the function of the last call that has a single argument
 }
 
 // A node is a named node of the tree, copied out of C.
@@ -255,6 +257,9 @@ func (c *checker) walk(n *node) {
 			c.byName(function, n.child("arguments"))
 			return
 		}
+		if args := n.child("arguments").children; len(args) == 1 && !strings.HasSuffix(args[0].kind, "_splat") {
+			c.calledWithOne = n.child("function")
+		}
 	}
 	for _, child := range n.children {
 		// These names are being defined, not used.
@@ -283,6 +288,7 @@ func (c *checker) byName(function, arguments *node) {
 
 // use checks an expression and the attributes that are read from it.
 func (c *checker) use(n *node, attributes string) {
+	oneArgument := n == c.calledWithOne
 	for n.kind == "attribute" {
 		attributes = "." + c.name(n.child("attribute")) + attributes
 		n = n.child("object")
@@ -308,6 +314,10 @@ func (c *checker) use(n *node, attributes string) {
 	}
 	for _, meaning := range meanings {
 		full := meaning + dotted[len(head):]
+		// Its further arguments name attributes to copy.
+		if strings.Contains("."+full+".", ".functools.wraps.") && (!oneArgument || !strings.HasSuffix(full, ".wraps")) {
+			c.refuse(n, full, rule.BanReflection)
+		}
 		last := strings.TrimLeft(full[strings.LastIndexByte(full, '.')+1:], "_")
 		if !c.judge(n, full, true) && (guarded[full] || carried[last] || c.strict && pure[full] && !strings.Contains(full, ".")) {
 			c.refuse(n, full, rule.BanEscape)

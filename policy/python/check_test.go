@@ -29,6 +29,7 @@ func TestAllowed(t *testing.T) {
 		"import json, re\nfrom collections import Counter as C\nprint(json.dumps(C(re.compile('os.system').findall('eval'))))",
 		"class A(B):\n  def __init__(self, code):\n    super().__init__()\n    self.eval = f(exit=code)\nif __name__ == '__main__': print(f'{A(1)!r}')",
 		"\ufeffimport sys\r\nfor line in sys.stdin: print(getattr(line, 'upper')())\r\n",
+		"import functools\nfrom functools import wraps\ndef d(f):\n  @wraps(f)\n  @functools.wraps(f)\n  def g(): pass",
 		"from math import *\nasync def f(x: int):\n  match x:\n    case 1: return [y := 2]",
 	} {
 		assert.NoError(t, check(code, policy.Strict), code)
@@ -43,10 +44,11 @@ func TestRefused(t *testing.T) {
 	for id, codes := range map[string][]string{
 		"process": {"import subprocess", "import os as o\no.system('x')", "from os import execvp as e", "import os.path\nos.path.os.popen('x')",
 			"import random\nrandom._os.system('x')", "import os\ngetattr(os, 'system')", "def f(): os.fork()\nimport os", "# c\rimport pty"},
-		"destructive":   {"import shutil\nshutil.rmtree('x')", "from pathlib import Path\nPath('x').unlink()"},
-		"halt":          {"import sys\nsys.exit(1)", "exit()"},
-		"dynamic-load":  {"ｅｖａｌ('1')", "f = exec", "f'{eval(x)}'", "__import__('os')", "import pickle", "@eval\ndef f(a=1): pass", "f(a=eval)"},
-		"reflection":    {"().__class__.__bases__", "globals()", "from operator import attrgetter", "getattr(f, '__globals__')", "match f:\n  case object(__globals__=g): pass"},
+		"destructive":  {"import shutil\nshutil.rmtree('x')", "from pathlib import Path\nPath('x').unlink()"},
+		"halt":         {"import sys\nsys.exit(1)", "exit()"},
+		"dynamic-load": {"ｅｖａｌ('1')", "f = exec", "f'{eval(x)}'", "__import__('os')", "import pickle", "@eval\ndef f(a=1): pass", "f(a=eval)"},
+		"reflection": {"().__class__.__bases__", "globals()", "from functools import wraps as w\nw(f, ['__globals__'])", "import functools\nw = functools.wraps", "from functools import wraps\nwraps(*a)",
+			"from operator import attrgetter", "getattr(f, '__globals__')", "match f:\n  case object(__globals__=g): pass"},
 		"rebinding":     {"import os\no = os", "from os import *", "import os\n(os).system('x')"},
 		"computed-name": {"getattr(x, name)", "g = getattr", `getattr(x, '\x5f_class__')`},
 		"syntax":        {"def f(:", "exec 'x'"},

@@ -32,7 +32,9 @@ var (
 	systemDirs = strings.Fields("bin boot dev etc lib lib32 lib64 libx32 nix opt private proc run sbin snap srv sys usr var Applications Library System")
 	tempDirs   = strings.Fields("/tmp /var/tmp /dev/shm /private/tmp /var/folders")
 	// harmlessDevices may be written. One that ends in * is a prefix.
-	harmlessDevices = strings.Fields("/dev/null /dev/zero /dev/full /dev/stdin /dev/stdout /dev/stderr /dev/tty /dev/fd/* /proc/self/fd/* /dev/tcp/localhost/* /dev/tcp/127.0.0.1/*")
+	harmlessDevices = append(strings.Fields("/dev/null /dev/zero /dev/full /dev/tty /dev/tcp/localhost/* /dev/tcp/127.0.0.1/*"), descriptors...)
+	descriptors     = strings.Fields("/dev/stdin /dev/stdout /dev/stderr /dev/fd/* /proc/self/fd/*")
+	discards        = rule.Set("/dev/null /dev/stdout /dev/stderr")
 )
 
 func isSocket(name string) bool {
@@ -138,12 +140,34 @@ func (c *checker) chdir(to arg) {
 	c.oldDirs, c.dirs = c.dirs, c.union(nil, c.resolve(to))
 }
 
+func matchesAny(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(p string) bool { return matches(p, name) })
+}
+
+func (c *checker) protected(name string) bool {
+	return c.zoneOf(name) >= system && !matchesAny(harmlessDevices, name)
+}
+
+// checkReopened refuses 3</etc/hosts >/dev/fd/3 and its kin, in either order:
+// Linux opens the file behind such a name anew, and so for writing.
+func (c *checker) checkReopened() {
+	if c.holdsSystemFile {
+		for _, file := range c.reopened {
+			c.refuse(file, rule.SystemWrite, "would open again, for writing, a system file that the script may hold for reading; duplicate the descriptor, as in >&2")
+		}
+		c.reopened = nil
+	}
+}
+
 // write checks a file that is created, changed or removed.
 func (c *checker) write(file arg) {
 	for _, name := range c.resolve(file) {
-		switch z := c.zoneOf(name); {
-		case z < system, slices.ContainsFunc(harmlessDevices, func(p string) bool { return matches(p, name) }):
-		case z == device:
+		switch {
+		case file.pipe == nil && matchesAny(descriptors, name):
+			c.reopened = append(c.reopened, file)
+			c.checkReopened()
+		case !c.protected(name):
+		case c.zoneOf(name) == device:
 			c.refuse(file, rule.SystemWrite, "is a device, and would be written; write to a file in the working directory or /tmp")
 			return
 		default:

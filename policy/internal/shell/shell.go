@@ -63,6 +63,9 @@ type checker struct {
 	stdin     func() (string, error)
 	stdinRead bool
 
+	holdsSystemFile bool  // a redirection reads one
+	reopened        []arg // names of descriptors that are written
+
 	src source
 	state
 }

@@ -102,6 +102,10 @@ func (c *checker) open(file arg) stream {
 		}
 		return stream{piped: true, download: true}
 	}
+	if slices.ContainsFunc(c.resolve(file), c.protected) {
+		c.holdsSystemFile = true
+		c.checkReopened()
+	}
 	return stream{file: true, download: c.isDownloaded(file)}
 }
 
@@ -125,12 +129,10 @@ func (c *checker) outputs(s *syntax.Stmt, r *syntax.Redirect) []arg {
 // output checks a file that a redirection writes.
 func (c *checker) output(target arg) {
 	c.write(target)
-	if c.Strict && !discards[target.text] && target.pipe == nil {
+	if c.Strict && target.text != "/dev/null" && target.pipe == nil {
 		c.refuse(target, rule.WriteRedirect, "is written by a redirection; this level allows only /dev/null, so let the output be printed")
 	}
 }
-
-var discards = rule.Set("/dev/null /dev/stdout /dev/stderr")
 
 // document returns the texts that a here-document may have.
 func (c *checker) document(r *syntax.Redirect) []arg {

@@ -26,7 +26,7 @@ var wrappers = map[string]wrapper{
 	"command": {safe: "-p -v -V"},
 	"xargs": {options: options{short: "aEILnPsd", attached: "eil", long: "arg-file delimiter max-args max-procs max-chars process-slot-var"},
 		safe: "-0 -r -n -L -P -I -d -t --null --no-run-if-empty --max-args"},
-	"builtin": {}, "busybox": {}, "toybox": {}, "nohup": {}, "setsid": {}, "unbuffer": {}, "chronic": {}, "fakeroot": {}, "eatmydata": {},
+	"builtin": {}, "coproc": {}, "busybox": {}, "toybox": {}, "nohup": {}, "setsid": {}, "unbuffer": {}, "chronic": {}, "fakeroot": {}, "eatmydata": {},
 	"valgrind": {}, "caffeinate": {}, "proxychains": {}, "setarch": {skip: 1}, "taskset": {skip: 1}, "chrt": {skip: 1}, "prlimit": {},
 	"numactl": {}, "chroot": {skip: 1}, "pkexec": {}, "tini": {}, "dumb-init": {}, "noglob": {}, "cross-env": {}, "ccache": {},
 	"exec":     {options: options{short: "a"}},
