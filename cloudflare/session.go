@@ -5,10 +5,8 @@ import (
 	"context"
 	"io"
 	"math"
-	"strconv"
 	"sync"
 	"time"
-	"unicode/utf8"
 
 	"github.com/sandbox/sandbox/driver"
 	"github.com/sandbox/sandbox/internal/shell"
@@ -76,8 +74,8 @@ func (s *session) Run(ctx context.Context, req *driver.Request) (driver.Outcome,
 		return driver.Outcome{}, err
 	}
 	launch := shell.NewLaunch(workspace, req)
-	cmd := command{Kill: launch.KillScript(), MaxStderr: req.StderrLimit}
-	cmd.Argv, cmd.Env = inEnvironment(launch.Script())
+	p := shell.InEnvironment(launch.Script())
+	cmd := command{Argv: p.Args, Env: p.Env, Kill: launch.KillScript(), MaxStderr: req.StderrLimit}
 	if req.StdoutLimit > 0 {
 		cmd.MaxStdout = req.StdoutLimit + shell.HeaderSize
 	}
@@ -95,21 +93,4 @@ func (s *session) Run(ctx context.Context, req *driver.Request) (driver.Outcome,
 		return driver.Outcome{Reason: driver.Timeout}, nil
 	}
 	return driver.Outcome{ExitCode: end.code}, launch.Err()
-}
-
-// inEnvironment returns a command that runs script. That holds the caller's Env,
-// so it stays out of the arguments, which ps prints. It is cut into several
-// variables because Linux limits each to 128 KiB.
-func inEnvironment(script string) (argv, env []string) {
-	unset, pieces := "unset", ""
-	for len(script) > 0 {
-		n := min(len(script), 100<<10)
-		for n < len(script) && !utf8.RuneStart(script[n]) {
-			n--
-		}
-		name := "_SANDBOX_" + strconv.Itoa(len(env))
-		env, script = append(env, name+"="+script[:n]), script[n:]
-		unset, pieces = unset+" "+name, pieces+"$"+name
-	}
-	return []string{"/bin/sh", "-c", `eval "` + unset + "; " + pieces + `"`}, env
 }

@@ -44,7 +44,7 @@ func (s Session) Run(ctx context.Context, req *driver.Request) (driver.Outcome, 
 	defer hangUp()
 
 	relay := NewRelay(l, hangUp)
-	p := inEnvironment(relay.Script() + passThrough)
+	p := InEnvironment(relay.Script() + passThrough)
 	p.Stdout, p.Stderr = relay.Stdout, relay.Stderr
 	if req.Stdin != nil {
 		p.Stdin = stalling{link, req.Stdin}
@@ -105,9 +105,10 @@ func (s Session) kill(ctx context.Context, l *Launch, done <-chan struct{}) erro
 	return nil
 }
 
-// inEnvironment returns a process that runs script, which it cuts into
+// InEnvironment returns a process that runs script. That holds the caller's Env,
+// so it stays out of the arguments, which ps prints. It is cut into several
 // variables because the kernel limits the length of each string.
-func inEnvironment(script string) Process {
+func InEnvironment(script string) Process {
 	var p Process
 	var names, text string
 	for script != "" {
