@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/moby/moby/client"
 
@@ -67,17 +68,23 @@ func (s *session) exec(ctx context.Context, p shell.Process) (int, error) {
 func (s *session) kill(ctx context.Context, script string) error {
 	s.killing.Lock()
 	defer s.killing.Unlock()
-	token := rand.Text()
-	answer := newReply(token)
-	s.box.stdout.point(answer)
-	s.box.link.send(oneLine(`trap 'printf "\n%s\n" `+token+`$?' EXIT`+"\n"+script), nil)
-	select {
-	case code := <-answer.line:
-		if code == "0" {
-			return nil
+	// The script cannot fork until the processes that it killed have been reaped.
+	for range 3 {
+		token := rand.Text()
+		answer := newReply(token)
+		s.box.stdout.point(answer)
+		s.box.link.send(oneLine(`trap 'printf "\n%s\n" `+token+`$?' EXIT`+"\n"+script), nil)
+		select {
+		case code := <-answer.line:
+			if code == "0" {
+				return nil
+			}
+			time.Sleep(100 * time.Millisecond)
+			continue
+		case <-s.box.link.done:
+		case <-ctx.Done():
 		}
-	case <-s.box.link.done:
-	case <-ctx.Done():
+		break
 	}
 	return s.Close()
 }
