@@ -17,7 +17,7 @@ import (
 )
 
 // BenchmarkStart runs true through the CLI, cold and warm in turn, a second apart,
-// and reports the medians. Use -benchtime 20x.
+// and reports the medians. Use -benchtime 25x.
 func BenchmarkStart(b *testing.B) {
 	cold, warm := open(b, docker.Config{}), open(b, docker.Config{Warm: 2})
 	args := strings.Fields(`run --rm --memory 512m --memory-swap 512m --cpus 1 --pids-limit 100 --network none --read-only

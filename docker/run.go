@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/moby/moby/api/types/container"
+
 	"github.com/sandbox/sandbox/driver"
 	"github.com/sandbox/sandbox/internal/shell"
 )
@@ -24,7 +26,22 @@ func (e *engine) Run(ctx context.Context, req *driver.Request) (driver.Outcome, 
 		e.background.Go(func() { _ = b.discard() }) // Close tries again
 		return outcome, nil
 	}
+	if err == nil && req.Stdin == nil && !b.keep && b.leave() {
+		return outcome, nil
+	}
 	return outcome, b.finish(ctx, err)
+}
+
+// leave hangs up on a shell that is waiting for that, and reports whether the
+// daemon has removed the container. That is quicker than having it killed.
+func (b *box) leave() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	removed := b.e.wait(ctx, b.name, container.WaitConditionRemoved)
+	b.unwatch()
+	b.link.close()
+	_, err := removed()
+	return err == nil
 }
 
 // finish discards the box after a run that ended in err. A true result stands
