@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -62,6 +63,13 @@ func addSandboxFlags(cmd *cobra.Command) *sandboxFlags {
 
 // choice returns the provider, with the flags as its last layer.
 func (f *sandboxFlags) choice() (choice, error) {
+	// An unset shell variable must not choose the default silently.
+	switch {
+	case f.cmd.Flag("provider").Changed && f.spec == "":
+		return choice{}, errors.New("--provider has no value")
+	case slices.Contains(f.mounts, ""):
+		return choice{}, errors.New("--mount has no value")
+	}
 	c, err := choose(f.spec)
 	if err != nil {
 		return c, err
@@ -74,7 +82,6 @@ func (f *sandboxFlags) choice() (choice, error) {
 	}
 	pass("network")
 	for _, key := range keyFlags {
-		// An unset shell variable must not choose the default silently.
 		if flag := f.cmd.Flag(key.name); flag.Changed && flag.Value.String() == "" {
 			return c, fmt.Errorf("--%s has no value", key.name)
 		}

@@ -120,6 +120,8 @@ func TestOwnFailures(t *testing.T) {
 		"run --memory lots echo":                `memory: "lots" is not a size`,
 		"run --memory 256 echo":                 "is its unit missing",
 		"run --timeout= echo":                   "--timeout has no value",
+		"run --provider= echo":                  "--provider has no value",
+		"run --mount= echo":                     "--mount has no value",
 		"run --image alpine echo":               `unknown key "image"`,
 		"run -p lua --network -c x=1":           "the provider is lua, from --provider",
 		"run -p kubernetes echo":                "the providers are cloudflare, daytona, docker, local, lua",

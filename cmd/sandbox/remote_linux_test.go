@@ -1,6 +1,8 @@
 package main
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"syscall"
 	"testing"
@@ -70,6 +72,15 @@ func TestDocker(t *testing.T) {
 
 	cmd := withEnv(command(t, "run", "-m", "64m", "--copy", folder(t, map[string]string{"a": "file "}), "-c", "cat a -; exit 4"), env...)
 	assert.Equal(t, outcome{"file input", "", 4}, finish(t, withInput(cmd, "input")))
+
+	cmd = withEnv(command(t, "run", "--mount", folder(t, map[string]string{"a": "mounted"})+":/workspace:rw", "cat", "a"), env...)
+	assert.Equal(t, outcome{"mounted", "", 0}, finish(t, cmd))
+
+	registry := httptest.NewServer(http.NotFoundHandler())
+	defer registry.Close()
+	term := onTerminal(t, withEnv(command(t, "run", "--image", registry.Listener.Addr().String()+"/missing", "true"), env...))
+	term.expect(`^sandbox: pulling .*\r +\rsandbox: .*missing`)
+	assert.Equal(t, 125, term.exitCode())
 
 	d, _ := doctor(t, withEnv(command(t, "doctor", "--json", "-t", "1m"), env...))
 	assert.Equal(t, finding{"docker", statusOK, "the service answers; selected from $SANDBOX_PROVIDER"}, d["selected"])
