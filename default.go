@@ -15,28 +15,24 @@ const providerVariable = "SANDBOX_PROVIDER"
 var (
 	chosen atomic.Pointer[Provider]
 
-	fromEnvironment = sync.OnceValue(func() Provider {
-		spec := strings.TrimSpace(os.Getenv(providerVariable))
-		b, err := Open(cmp.Or(spec, "local"))
-		switch {
-		case err == nil:
-			return b
-		case spec != "":
-			return broken{fmt.Errorf("%w (from $%s)", err, providerVariable)}
-		}
-		return broken{err}
-	})
+	opening     sync.Mutex
+	opened      atomic.Pointer[Backend]
+	defaultSpec = sync.OnceValue(func() string { return strings.TrimSpace(os.Getenv(providerVariable)) })
 )
 
 // Default returns the provider given to [SetDefault] or else, opened on first
 // use, the one that the spec in $SANDBOX_PROVIDER names, or "local" if that is
-// unset. If it cannot be opened, every run fails with the cause: there is no
-// fallback. It need not be closed, as its sandboxes end with the program.
+// unset. While that cannot be opened, each run tries again and fails with the
+// cause: there is no fallback. It need not be closed, as its sandboxes end with
+// the program.
 func Default() Provider {
 	if p := chosen.Load(); p != nil {
 		return *p
 	}
-	return fromEnvironment()
+	if b, err := openDefault(); err == nil {
+		return b
+	}
+	return unopened{}
 }
 
 // SetDefault makes p the provider that [Default] returns, for the whole
@@ -49,7 +45,31 @@ func SetDefault(p Provider) {
 	chosen.Store(&p)
 }
 
-// broken stands in for a default provider that could not be opened.
-type broken struct{ err error }
+func openDefault() (*Backend, error) {
+	if b := opened.Load(); b != nil {
+		return b, nil
+	}
+	opening.Lock()
+	defer opening.Unlock()
+	if b := opened.Load(); b != nil {
+		return b, nil
+	}
+	b, err := Open(cmp.Or(defaultSpec(), "local"))
+	if err != nil && defaultSpec() != "" {
+		err = fmt.Errorf("%w (from $%s)", err, providerVariable)
+	}
+	opened.Store(b)
+	return b, err
+}
 
-func (b broken) Run(context.Context, Command) (Result, error) { return Result{ExitCode: -1}, b.err }
+// unopened stands in for a default provider that could not be opened, perhaps
+// only because its daemon had not started yet.
+type unopened struct{}
+
+func (unopened) Run(ctx context.Context, cmd Command) (Result, error) {
+	b, err := openDefault()
+	if err != nil {
+		return Result{ExitCode: -1}, err
+	}
+	return b.Run(ctx, cmd)
+}

@@ -61,6 +61,30 @@ func TestSetDefaultIsRaceFree(t *testing.T) {
 	callers.Wait()
 }
 
+func TestDefaultRecoversFromAPassingFault(t *testing.T) {
+	if os.Getenv("SANDBOX_PROVIDER") != "late" {
+		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), "SANDBOX_PROVIDER=late")
+		out, err := cmd.CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		return
+	}
+	fault := sandbox.ErrUnavailable
+	sandbox.Register("late", func(cfg echoConfig) (*sandbox.Backend, error) {
+		if fault != nil {
+			return nil, fault
+		}
+		return openEcho(cfg)
+	})
+	p := sandbox.Default()
+	_, err := sandbox.NewSession(t.Context(), p)
+	require.ErrorIs(t, err, fault)
+	fault = nil
+	_, err = p.Run(t.Context(), anything)
+	require.NoError(t, err)
+	assert.Same(t, sandbox.Default(), sandbox.Default())
+}
+
 func goCommand(t *testing.T, dir string, args ...string) string {
 	t.Helper()
 	cmd := exec.Command("go", args...)

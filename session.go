@@ -37,8 +37,12 @@ func NewSession(ctx context.Context, p Provider) (*Session, error) {
 			s.runner = p.middleware(s.runner)
 		}
 		return s, err
-	case broken:
-		return nil, p.err
+	case unopened:
+		b, err := openDefault()
+		if err != nil {
+			return nil, err
+		}
+		return NewSession(ctx, b)
 	}
 	return nil, fmt.Errorf("sandbox: a %T has no sessions: %w", p, errors.ErrUnsupported)
 }
