@@ -2,6 +2,7 @@ package local_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -13,7 +14,8 @@ import (
 func TestConformance(t *testing.T) {
 	each(t, levels, func(t *testing.T, level string) {
 		sandboxtest.Run(t, func(t *testing.T, o sandboxtest.Options) sandbox.Provider {
-			p, err := local.New(local.Config{Isolation: level, MaxOutput: o.MaxOutput})
+			// The long limits are for emulated machines.
+			p, err := local.New(local.Config{Isolation: level, MaxOutput: o.MaxOutput, CPU: 5 * time.Minute, Timeout: 5 * time.Minute})
 			require.NoError(t, err)
 			return p
 		})

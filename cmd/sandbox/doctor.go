@@ -170,11 +170,7 @@ func verdict(name, detail string, err error) finding {
 	if err != nil {
 		text := strings.TrimPrefix(describe(err), "unavailable: ")
 		text = strings.TrimPrefix(strings.TrimPrefix(text, "local: "), name+": ")
-		lines := strings.Split(text, "\n")
-		if most := len(levels); len(lines) > most { // one fault can repeat for many files
-			lines = append(lines[:most], fmt.Sprintf("and %d more", len(lines)-most))
-		}
-		return finding{name, statusUnavailable, printable(strings.Join(lines, "; "))}
+		return finding{name, statusUnavailable, printable(strings.ReplaceAll(text, "\n", "; "))}
 	}
 	return finding{name, statusOK, detail}
 }

@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -103,8 +104,12 @@ func (m *shared) ruleset(dirs *scratch) (*os.File, error) {
 		}
 		errs = append(errs, err)
 	}
-	if err := errors.Join(errs...); err != nil {
-		return nil, errors.Join(unavailable("make the Landlock rules: %w", err), rules.Close())
+	if err := cmp.Or(errs...); err != nil {
+		_ = rules.Close()
+		if errors.Is(err, unix.ENOSYS) {
+			err = &stepError{"call openat2", unix.ENOSYS}
+		}
+		return nil, unavailable("make the Landlock rules: %w", err)
 	}
 	return rules, nil
 }

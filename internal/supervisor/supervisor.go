@@ -65,12 +65,32 @@ func SetID() bool {
 // closeInherited closes the descriptors that the host left open across exec.
 // Those of the Go runtime are told apart by being close-on-exec.
 func closeInherited() {
-	for _, name := range fstree.List("/dev/fd") {
-		if fd := atoi(name); fd > link && survivesExec(fd) {
+	for _, fd := range descriptors() {
+		if fd > link && survivesExec(fd) {
 			_ = syscall.Close(fd)
 		}
 	}
 	syscall.CloseOnExec(link)
+}
+
+// descriptors lists those that may be open. A listing without the link is not to
+// be believed: some systems have no /dev/fd, or one that stops at 2.
+func descriptors() (fds []int) {
+	for _, dir := range []string{"/proc/self/fd", "/dev/fd"} {
+		believed := false
+		for _, name := range fstree.List(dir) {
+			fds, believed = append(fds, atoi(name)), believed || atoi(name) == link
+		}
+		if believed {
+			return fds
+		}
+	}
+	limit := syscall.Rlimit{Max: 1 << 20}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
+	for fd := range min(limit.Max, 1<<20) {
+		fds = append(fds, int(fd))
+	}
+	return fds
 }
 
 // choresVariable says what to clean up when the host is gone.
