@@ -61,8 +61,8 @@ func (b *box) run(ctx context.Context, req *driver.Request) (driver.Outcome, err
 	}
 	launch := shell.NewLaunch(workspace, req)
 	receipt := newReceipt(launch, req.Stderr)
-	b.stdout.point(receipt.stdout)
-	b.stderr.point(receipt.stderr)
+	b.stdout.point(receipt.Stdout)
+	b.stderr.point(receipt.Stderr)
 	b.link.send(oneLine(supervise(req, launch, receipt)), req.Stdin)
 
 	// The command's own deadline does not run until it has started.
@@ -82,12 +82,12 @@ func (b *box) run(ctx context.Context, req *driver.Request) (driver.Outcome, err
 	}
 	b.stdout.point(nil)
 	b.stderr.point(nil)
-	receipt.flush()
+	receipt.Flush()
 	switch {
 	case err != nil:
 		return driver.Outcome{}, err
 	case receipt.arrived():
-		return b.outcome(receipt.code, 0), launch.Err()
+		return b.outcome(receipt.Code(), 0), launch.Err()
 	}
 	// The kernel may have taken the shell along with the command.
 	if outcome := b.outcome(killed, 0); outcome.Reason == driver.Memory && launch.Started() {

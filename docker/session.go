@@ -40,7 +40,7 @@ func (e *engine) NewSession(ctx context.Context) (driver.Session, error) {
 		return nil, b.finish(ctx, b.lost())
 	}
 	s := &session{box: b}
-	s.Files = shell.Files{Workspace: workspace, Exec: s.exec}
+	s.Files, s.Kill = b.files(), s.kill
 	return s, nil
 }
 
@@ -54,14 +54,6 @@ func (s *session) Run(ctx context.Context, req *driver.Request) (driver.Outcome,
 }
 
 func (s *session) Close() error { return s.box.discard() }
-
-func (s *session) exec(ctx context.Context, p shell.Process) (int, error) {
-	// Commands have an Env and file methods have arguments.
-	if len(p.Env) == 0 && len(p.Args) == 3 {
-		return 0, s.kill(ctx, p.Args[2])
-	}
-	return s.box.exec(ctx, p)
-}
 
 // kill has standBy run a script that ends a command. If that fails, it ends the
 // whole session, so that the command is dead either way.
@@ -107,7 +99,7 @@ func (b *box) exec(ctx context.Context, p shell.Process) (int, error) {
 	if err != nil {
 		return 0, cmp.Or(ctx.Err(), b.e.failure("start a process in the container", err))
 	}
-	l := newLink(attached.HijackedResponse, receipt.stdout, receipt.stderr)
+	l := newLink(attached.HijackedResponse, receipt.Stdout, receipt.Stderr)
 	l.send("", p.Stdin)
 	select {
 	case <-receipt.done:
@@ -115,11 +107,11 @@ func (b *box) exec(ctx context.Context, p shell.Process) (int, error) {
 	case <-ctx.Done():
 	}
 	l.close()
-	receipt.flush()
+	receipt.Flush()
 	if !receipt.arrived() {
 		return 0, cmp.Or(ctx.Err(), b.lost())
 	}
-	return receipt.code, nil
+	return receipt.Code(), nil
 }
 
 // aroundExec returns a script that runs its arguments, gives the receipt, and

@@ -20,7 +20,11 @@ const (
 )
 
 // A Session has the methods of a [driver.Session] but Close.
-type Session struct{ Files }
+type Session struct {
+	Files
+	// Kill, if set, runs a script that ends a command, in place of Exec.
+	Kill func(ctx context.Context, script string) error
+}
 
 // passThrough runs a relay whose sinks are the shell's own streams.
 const passThrough = `_starting() { :; }
@@ -75,7 +79,7 @@ func (s Session) Run(ctx context.Context, req *driver.Request) (driver.Outcome, 
 
 	switch {
 	case relay.Stdout.Ended() && relay.Stderr.Ended():
-		return driver.Outcome{ExitCode: relay.Stdout.code}, l.Err()
+		return driver.Outcome{ExitCode: relay.Code()}, l.Err()
 	case !l.Started():
 		return driver.Outcome{}, cmp.Or(err, l.Err())
 	case err == nil:
@@ -94,15 +98,23 @@ func (s Session) kill(ctx context.Context, l *Launch, done <-chan struct{}) erro
 	case <-done:
 	case <-ctx.Done():
 	}
-	var said Complaint
-	code, err := s.Exec(ctx, Process{Args: []string{sh, "-c", l.KillScript()}, Stdout: io.Discard, Stderr: &said})
-	if err == nil && code != 0 {
-		err = fmt.Errorf("exit code %d: %s", code, &said)
+	kill := s.Kill
+	if kill == nil {
+		kill = s.execScript
 	}
-	if err != nil {
+	if err := kill(ctx, l.KillScript()); err != nil {
 		return fmt.Errorf("%w: the command may still be running, as killing it failed: %v", driver.ErrUnavailable, err) //nolint:errorlint // must not pass for the end of the caller's context
 	}
 	return nil
+}
+
+func (s Session) execScript(ctx context.Context, script string) error {
+	var said Complaint
+	code, err := s.Exec(ctx, Process{Args: []string{sh, "-c", script}, Stdout: io.Discard, Stderr: &said})
+	if err == nil && code != 0 {
+		err = fmt.Errorf("exit code %d: %s", code, &said)
+	}
+	return err
 }
 
 // InEnvironment returns a process that runs script. That holds the caller's Env,

@@ -118,7 +118,7 @@ func TestFailureToStartIsNotAnExitCode(t *testing.T) {
 	require.NoError(t, os.Remove(h.Workspace))
 	require.ErrorIs(t, run(h.Session), errNoWorkspace)
 
-	err := run(Session{Files{Exec: func(_ context.Context, p Process) (int, error) {
+	err := run(Session{Files: Files{Exec: func(_ context.Context, p Process) (int, error) {
 		_, err := p.Stdout.Write([]byte("/bin/sh: no such file"))
 		return 126, err
 	}}})
