@@ -59,7 +59,7 @@ func TestMemoryLimitHoldsForTheTree(t *testing.T) {
 		require.NoError(t, res.Err())
 		assert.InDelta(t, 140<<20, res.Usage.PeakMemory, 50<<20)
 		assert.Less(t, try(t, p, "true").Usage.PeakMemory, int64(20<<20), "the next run's usage is its own")
-		assert.NoError(t, probe(t, limited("memory=260m"), "spawn-when-large").Err(), "a vforked child has no memory of its own")
+		assert.NoError(t, probe(t, limited("memory=260m&cpu=5m&timeout=5m"), "spawn-when-large").Err(), "a vforked child has no memory of its own")
 
 		s := session(t, p)
 		sh(t, s, "sleep 60 & echo $! > pid")

@@ -60,7 +60,7 @@ func TestMountsAreReadOnlyUnlessWritable(t *testing.T) {
 	installProbe(t)
 	each(t, confined, func(t *testing.T, level string) {
 		base := t.TempDir()
-		ro, rw, file := base+"/ro", base+"/rw", write(t, base+"/file", "file\n", 0o600)
+		ro, rw, file := base+"/ro", base+"/rw", write(t, base+"/file", "file\n", 0o644)
 		write(t, ro+"/f", "ro\n", 0o666)
 		write(t, rw+"/f", "rw\n", 0o644)
 		write(t, base+"/beside", "secret", 0o644)

@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -20,6 +21,7 @@ import (
 // A bind shows a host path in the sandbox.
 type bind struct {
 	source, target string
+	staged         string // where the mould keeps it, if not at the target
 	stat           unix.Stat_t
 	writable       bool
 	system         bool // it is for every user to read
@@ -85,6 +87,8 @@ func (m *namespaces) binds() ([]bind, error) {
 func (m *namespaces) covered(path string) bool {
 	return m.mounted(path) || m.Workspace != "" && hostview.Within(path, workspaceDir)
 }
+
+func (b *bind) place() string { return cmp.Or(b.staged, b.target) }
 
 func (b *bind) kind() uint32 { return b.stat.Mode & unix.S_IFMT }
 
@@ -153,7 +157,7 @@ func (m *namespaces) buildRoot(p *plan.Plan, binds []bind) (late layout) {
 	for _, b := range binds {
 		if isPrivate(b.target) {
 			late.binds = append(late.binds, b)
-			b.target = fmt.Sprintf("%s/%d", stage, len(late.binds))
+			b.staged = fmt.Sprintf("%s/%d", stage, len(late.binds))
 		}
 		early.binds = append(early.binds, b)
 	}
@@ -165,7 +169,7 @@ func (m *namespaces) buildRoot(p *plan.Plan, binds []bind) (late layout) {
 				access = unix.W_OK
 			}
 			b.step(p)
-			p.Call(unix.SYS_FACCESSAT, unix.AT_FDCWD, b.target, access)
+			p.Call(unix.SYS_FACCESSAT, unix.AT_FDCWD, b.place(), access)
 		}
 	}
 	p.Step("make the root read-only")
@@ -219,15 +223,15 @@ func (l layout) place(p *plan.Plan, trees []plan.Arg) {
 	}
 	for i, b := range l.binds {
 		if b.step(p); b.kind() == unix.S_IFDIR {
-			mkdirAll(b.target)
+			mkdirAll(b.place())
 		} else {
-			mkdirAll(filepath.Dir(b.target))
-			p.Try(unix.SYS_MKNODAT, unix.AT_FDCWD, b.target, unix.S_IFREG|0o644, 0)
+			mkdirAll(filepath.Dir(b.place()))
+			p.Try(unix.SYS_MKNODAT, unix.AT_FDCWD, b.place(), unix.S_IFREG|0o644, 0)
 		}
-		p.Call(unix.SYS_MOVE_MOUNT, trees[i], "", unix.AT_FDCWD, b.target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
+		p.Call(unix.SYS_MOVE_MOUNT, trees[i], "", unix.AT_FDCWD, b.place(), unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
 		p.Call(unix.SYS_CLOSE, trees[i])
 		// What was made below the target is now covered.
-		maps.DeleteFunc(made, func(dir string, _ bool) bool { return hostview.Within(dir, b.target) })
+		maps.DeleteFunc(made, func(dir string, _ bool) bool { return hostview.Within(dir, b.place()) })
 	}
 }
 
