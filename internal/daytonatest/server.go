@@ -101,6 +101,10 @@ func New(t testing.TB, opts Options) *Server {
 		t.Fatal(err)
 	}
 	s := &Server{t: t, opts: opts, local: provider, calls: map[Route]int{}, faults: map[Route][]Fault{}}
+	// Every call takes the lock first, which orders it after this set-up even when
+	// it comes from another process.
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	api := s.listen(map[Route]http.HandlerFunc{Create: s.create, List: s.list, Get: s.get, Delete: s.delete, ProxyURL: s.toolboxURL})
 	proxy := s.listen(map[Route]http.HandlerFunc{Execute: s.execute, Upload: s.upload})
 	s.URL, s.proxyURL = api.URL+"/api", proxy.URL+"/toolbox/"
