@@ -25,7 +25,7 @@ func portable(t *testing.T, cfg engine.Config) *sandbox.Backend {
 
 func TestPortableConformance(t *testing.T) {
 	sandboxtest.Run(t, func(t *testing.T, o sandboxtest.Options) sandbox.Provider {
-		if strings.HasSuffix(t.Name(), "Setsid") {
+		if strings.Contains(t.Name(), "Setsid") {
 			t.Skip("a process group does not hold a child that calls setsid")
 		}
 		return portable(t, engine.Config{MaxOutput: o.MaxOutput})

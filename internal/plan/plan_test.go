@@ -86,7 +86,7 @@ func TestLinksWithoutOptimization(t *testing.T) {
 	}
 	for _, arch := range []string{"amd64", "arm64"} {
 		build := exec.Command("go", "build", "-gcflags=github.com/sandbox/sandbox/...=-N -l", "-o", os.DevNull, "../../examples/quickstart")
-		build.Env = append(os.Environ(), "GOARCH="+arch, "CGO_ENABLED=0")
+		build.Env = append(os.Environ(), "GOARCH="+arch, "CGO_ENABLED=0", "GOFLAGS=")
 		out, err := build.CombinedOutput()
 		assert.NoError(t, err, "%s: %.2000s", arch, out)
 	}
