@@ -111,7 +111,8 @@ type Request struct {
 	Files []File
 
 	// Stdin is nil for immediate EOF. A Read may block for ever, so read it in
-	// a goroutine and do not wait for that. When it fails, ctx ends.
+	// a goroutine and do not wait for that. When it fails, ctx ends, and the
+	// command must not see EOF.
 	Stdin io.Reader
 	// Stdout and Stderr are never nil and never fail. Each takes one Write at a
 	// time, and none after Run returns. A Write may block until shortly after

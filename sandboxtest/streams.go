@@ -68,6 +68,23 @@ var streamCases = []testCase{
 		c.is(err, broken)
 		c.equal("exit code", res.ExitCode, -1)
 	}},
+	{name: "CommandNeverTakesCutInputForWhole", run: func(c *check) {
+		broken := errors.New("broken reader")
+		r, w := io.Pipe()
+		reading := newWatcher("reading")
+		go func() {
+			select {
+			case <-reading.seen:
+			case <-c.Context().Done():
+			}
+			_ = w.CloseWithError(broken)
+		}()
+		cmd := sandbox.Shell("echo reading; read line; echo whole")
+		cmd.Stdin, cmd.Stdout, cmd.Timeout = r, reading, patience
+		res, err := c.runner(cmd)
+		c.is(err, broken)
+		c.equal("stdout", res.Stdout, "reading\n")
+	}},
 	{name: "SlowWriterGetsEveryByteBeforeTheResult", run: func(c *check) {
 		data := randomBytes(4 << 20)
 		var got []byte

@@ -61,8 +61,11 @@ var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 func (s *stdio) start(stdin io.Reader, stdout, stderr io.Writer) {
 	if stdin != nil {
 		go func() {
-			_, _ = io.Copy(struct{ io.Writer }{s.ours[0]}, stdin)
-			_ = s.ours[0].Close()
+			// After a failure the pipe stays open until the command has been killed,
+			// or it would take what it has read for the whole input.
+			if _, err := io.Copy(struct{ io.Writer }{s.ours[0]}, stdin); err == nil {
+				_ = s.ours[0].Close()
+			}
 		}()
 	}
 	s.pumps.Go(func() { pump(s.ours[1], stdout) })
