@@ -176,6 +176,8 @@ func (j *job) follow(ctx context.Context, r report) (_ report, err error) {
 			_ = httpx.Sleep(ctx, time.Duration(quiet)*10*time.Millisecond) // the call notices the end of ctx
 		case r.state == stateSurvived:
 			return r, fmt.Errorf("%w: %w", errNotKilled, errSurvived)
+		case r.state == stateCut:
+			return r, fmt.Errorf("%w: daytona: Stdin could not be passed on; is the sandbox out of processes or memory?", driver.ErrUnavailable)
 		case ended:
 			return r, fmt.Errorf("%w: daytona: some of the command's output was lost; is the sandbox's disk full?", driver.ErrUnavailable)
 		default:

@@ -39,7 +39,7 @@ _spawn() {
 		_feed | _relay
 		true
 	)
-	[ -e "$_job/pid" ] || true >"$_job/pid"
+	[ -s "$_job/pid" ] || true >"$_job/ended"
 }
 
 _starting() {
@@ -51,9 +51,10 @@ _starting() {
 # The code is in a name, which needs no room on a full disk.
 _ended() { true >"$_job/code.$1"; true >"$_job/ended"; }
 
+# A job is running from its start, also while its pid is still being written.
 _running() {
 	[ ! -e "$_job/ended" ] || return
-	[ -e "$_job/pid" ] || { [ -d "$_job" ]; return; }
+	[ -s "$_job/pid" ] || { [ -d "$_job" ]; return; }
 	read -r _parent <"$_job/pid" && read -r _line <"/proc/$_parent/stat" || return
 	case ${_line##*) } in [ZX]*) return 1 ;; esac
 }
@@ -80,9 +81,18 @@ _sink() {
 	true >"$1.end"
 }
 
-# Standard input is the files in.0, in.1 and so on, each whole once it has a .ok.
+# If the input cannot be delivered, the command waits for more until the host has
+# killed it. It must not take a part for the whole.
 _feed() {
 	trap '' HUP INT QUIT TERM
+	(_deliver) && return
+	_running || return
+	true >"$_job/cut"
+	while _running; do _nap 0.1; done
+}
+
+# Standard input is the files in.0, in.1 and so on, each whole once it has a .ok.
+_deliver() {
 	cd "$_job" || exit
 	_n=0
 	until [ -e "in.$_n.eof" ]; do
@@ -193,6 +203,7 @@ _report() {
 	_forget err "$2"
 	_waited=0 _settling=6
 	while [ $_waited -lt "$4" ] && [ $_settling != 0 ] && ! _has out "$1" "$3" && ! _has err "$2" "$3"; do
+		[ ! -e "$_job/cut" ] || break
 		if ! _running; then
 			[ ! -e "$_job/out.end" ] || [ ! -e "$_job/err.end" ] || break
 			_settling=$((_settling - 1))
@@ -209,6 +220,7 @@ _report() {
 	! _running || _state=running
 	cd "$_job" || { if [ "$_survivors" ]; then _status survived; else _status lost; fi; return; }
 	[ $_state = running ] || for _code in code.*; do [ ! -e "$_code" ] || _state=${_code#code.}; done
+	[ ! -e cut ] || _state=cut
 	[ ! -e late ] || [ "$_state" = running ] || _state=late
 	[ -z "$_survivors" ] && [ ! -e survived ] || _state=survived
 	printf '\nbegin %s\n' "$_id"

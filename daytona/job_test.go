@@ -153,6 +153,24 @@ func TestCommandMayEmptyItsFolders(t *testing.T) {
 	assert.Equal(t, "ok\n", output(t, s, sandbox.Shell(`touch "$TMPDIR/f" f && echo ok`)))
 }
 
+func TestInputThatCannotBeDeliveredIsAnErrorNotEOF(t *testing.T) {
+	for _, sh := range []string{"dash", "bash", "busybox"} {
+		t.Run(sh, func(t *testing.T) {
+			t.Parallel()
+			s := openSession(t, connect(t, dt.New(t, dt.Options{Sh: sh}), Config{}))
+			silent, w := io.Pipe()
+			defer w.Close()
+			// It announces a piece that is not there, so the cat that would deliver it fails.
+			cmd := sandbox.Shell(`for job in ../../.sandbox-*/*/; do touch "$job/in.0.ok"; done; read line; touch whole`)
+			cmd.Stdin = silent
+			_, err := s.Run(t.Context(), cmd)
+			require.ErrorIs(t, err, sandbox.ErrUnavailable)
+			assert.ErrorContains(t, err, "Stdin could not be passed on")
+			assert.Empty(t, output(t, s, sandbox.Exec("ls")))
+		})
+	}
+}
+
 func TestImageWithoutAToolIsNamed(t *testing.T) {
 	t.Parallel()
 	s := openSession(t, connect(t, dt.New(t, dt.Options{Sh: "bash"}), Config{}))

@@ -14,6 +14,7 @@ const (
 	stateRunning   = "running"
 	stateLate      = "late"      // the sandbox enforced the timeout
 	stateLost      = "lost"      // the command's parent, or its folder, is gone
+	stateCut       = "cut"       // its input could not be delivered
 	stateSurvived  = "survived"  // some of the command's processes could not be killed
 	stateUnstarted = "unstarted" // and never will start
 	stateRoom      = "room"      // for more input
@@ -63,7 +64,7 @@ func parseReport(text, id string) (r report, ok bool) {
 	text, ok = strings.CutPrefix(text, "end ")
 	r.state, _, _ = strings.Cut(text, "\n")
 	switch r.state {
-	case stateRunning, stateLate, stateLost, stateSurvived, stateUnstarted, stateRoom, stateFull:
+	case stateRunning, stateLate, stateLost, stateCut, stateSurvived, stateUnstarted, stateRoom, stateFull:
 	default:
 		ok = ok && r.exitCode() >= 0
 	}
