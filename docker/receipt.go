@@ -21,11 +21,9 @@ func newReceipt(stdout, stderr io.Writer) *receipt {
 // script prints the receipt for $_code, with stderr at descriptor 4.
 func (r *receipt) script() string { return r.Print() + "; " + r.Print() + " >&4\n" }
 
-func (r *receipt) arrived() bool { return isClosed(r.done) }
-
-func isClosed(c <-chan struct{}) bool {
+func (r *receipt) arrived() bool {
 	select {
-	case <-c:
+	case <-r.done:
 		return true
 	default:
 		return false

@@ -230,7 +230,7 @@ func (c *checker) simple(n *syntax.CallExpr, in stream) (out stream) {
 	}
 	c.maybe++
 	for _, a := range n.Assigns {
-		if a.Name.Value == "IFS" && a.Index == nil && a.Array == nil && n.Args[0].Lit() == "read" {
+		if a.Name.Value == "IFS" && a.Index == nil && a.Array == nil && commandName(n) == "read" {
 			c.values(a.Value, unsplit) // it splits only what is read, so it rebinds nothing
 			continue
 		}
