@@ -30,7 +30,13 @@ type pool struct {
 	idle []*worker // the last was used last
 }
 
+// The main program may have the engine and still lack this package.
+var errPlugin = engine.RefusePlugin()
+
 func newPool(cfg Config, settings luawire.Settings) (*pool, error) {
+	if errPlugin != nil {
+		return nil, errPlugin
+	}
 	// The engine's CPU limit would count over a worker's whole life.
 	confinement := engine.Config{Isolation: cfg.Isolation, CPU: sandbox.Unlimited, Memory: ceiling(settings.Memory), Logger: cfg.Logger}
 	e, err := engine.NewSelf(confinement)

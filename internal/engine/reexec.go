@@ -13,9 +13,14 @@ import (
 	"github.com/sandbox/sandbox/internal/supervisor"
 )
 
+var errPlugin = RefusePlugin()
+
 // ownBinary returns a path that executes the running program. On Linux it does
 // so even after the file was replaced or removed.
 func ownBinary() (string, error) {
+	if errPlugin != nil {
+		return "", errPlugin
+	}
 	if supervisor.SetID() {
 		return "", unavailable("a set-user-ID or set-group-ID program cannot be executed again as the supervisor; use another provider")
 	}
