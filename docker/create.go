@@ -55,7 +55,7 @@ func (d *daemon) Create(ctx context.Context, spec remote.Spec) (*remote.Sandbox,
 		}
 	}
 	ours := int64(sessionProcesses + execProcesses)
-	if spec.Warm || spec.Request != nil && !needsExec(spec.Request) {
+	if spec.Request != nil && !needsExec(spec.Request) {
 		ours = oneOffProcesses
 	}
 	if len(d.cfg.AllowHosts)+len(d.cfg.Secrets) > 0 {
@@ -82,6 +82,10 @@ func (d *daemon) Create(ctx context.Context, spec remote.Spec) (*remote.Sandbox,
 		}
 	}
 	c.used.Store(!spec.Warm && ctx.Err() == nil)
+	if spec.Warm {
+		c.standBy()
+		c.prepareSpare(0)
+	}
 	return &remote.Sandbox{
 		Workspace: workspace, Mounts: c.daemon.cfg.Mounts,
 		Exec: c.exec, NewJob: c.newJob, RunScript: c.runScript, Explain: c.explainFileError, Hint: c.coverHint, Lost: c.control.done,
@@ -189,10 +193,12 @@ func (c *container) start(ctx context.Context) error {
 	return err
 }
 
+// newJob gives a run in a warm container to an exec. A success needs the daemon's exit
+// code, and it reports an exec's in milliseconds but a container's only after clean-up.
 func (c *container) newJob(launch *posix.Launch, kind remote.Kind) remote.Job {
 	c.used.Store(true)
 	c.commanded.Store(true)
-	if kind == remote.OneOffCommand && !needsExec(launch.Request()) {
+	if kind == remote.OneOffCommand && !c.warm && !needsExec(launch.Request()) {
 		return &oneOffJob{container: c, req: launch.Request(), launch: launch, trailer: launch.Trailer}
 	}
 	return c.newSessionJob(launch, kind)

@@ -51,7 +51,8 @@ func longCommand() sandbox.Command {
 
 func TestHostKilled(t *testing.T) {
 	if image := os.Getenv(role); image != "" {
-		p := open(t, docker.Config{Image: image, Warm: 1})
+		open(t, docker.Config{Image: image, Warm: 1})
+		p := open(t, docker.Config{Image: image})
 		begin(t, newSession(t, p), longCommand())
 		begin(t, p, longCommand())
 		fed := longCommand()

@@ -57,6 +57,14 @@ func newSession(t testing.TB, p sandbox.Provider) *sandbox.Session {
 	return s
 }
 
+// openWarm returns a provider once its pool is full.
+func openWarm(t testing.TB, cfg docker.Config) *sandbox.Backend {
+	t.Helper()
+	p := open(t, cfg)
+	eventually(t, "the pool is full", func() bool { return p.Stats().Warm == cfg.Warm })
+	return p
+}
+
 func run(t testing.TB, p sandbox.Provider, cmd sandbox.Command) sandbox.Result {
 	t.Helper()
 	res, err := p.Run(t.Context(), cmd)
@@ -141,7 +149,7 @@ func conform(t *testing.T, cfg docker.Config) {
 	sandboxtest.Suite{Parallel: parallel, Open: func(t *testing.T, o sandboxtest.Options) sandbox.Provider {
 		cfg := cfg // the cases run at once
 		cfg.MaxOutput = o.MaxOutput
-		return open(t, cfg)
+		return openWarm(t, cfg)
 	}}.Run(t)
 }
 

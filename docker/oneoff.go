@@ -78,10 +78,6 @@ func (j *oneOffJob) Run(ctx context.Context) (driver.Outcome, error) {
 	if outcome.Reason, err = c.memoryVerdict(ctx, j.launch, outcome.ExitCode, 0, remote.OneOffCommand); err != nil {
 		return driver.Outcome{}, err
 	}
-	if c.warm {
-		// Waiting for the exit would cost most of what a warm container saves.
-		return outcome, nil
-	}
 	return outcome, j.confirm(ctx)
 }
 

@@ -20,7 +20,7 @@ import (
 
 func TestLimitsAreBlamedAndNamed(t *testing.T) {
 	cfg := docker.Config{Memory: 64 << 20, Disk: 4 << 20, Processes: 20, CPU: time.Second, FileSize: 8 << 20, OpenFiles: 40}
-	bothWays(t, cfg, func(t *testing.T, p sandbox.Provider) {
+	check := func(t *testing.T, provider func() sandbox.Provider) {
 		for _, c := range []struct {
 			script string
 			reason sandbox.Reason
@@ -34,12 +34,15 @@ func TestLimitsAreBlamedAndNamed(t *testing.T) {
 			{"nc -w 1 172.30.0.1 9", sandbox.ReasonExit, "network=true"},
 			{"(for i in $(seq 40); do sleep 60 & done); exit 0", sandbox.ReasonProcesses, "processes=20"},
 		} {
-			res := run(t, p, sandbox.Shell(c.script))
+			res := run(t, provider(), sandbox.Shell(c.script))
 			assert.Equal(t, c.reason, res.Reason, c.script)
 			assert.False(t, res.Success(), c.script)
 			assert.Contains(t, res.Hint, c.hint, c.script)
 		}
-	})
+	}
+	bothWays(t, cfg, func(t *testing.T, p sandbox.Provider) { check(t, func() sandbox.Provider { return p }) })
+	cfg.Warm = 1
+	t.Run("Warm", func(t *testing.T) { check(t, func() sandbox.Provider { return openWarm(t, cfg) }) })
 }
 
 func TestUsageIsMeasured(t *testing.T) {
@@ -94,6 +97,25 @@ func TestForgedTrailerIsNoSuccess(t *testing.T) {
 	_, err := newSession(t, open(t, docker.Config{})).Run(t.Context(), sandbox.Shell(forge))
 	require.ErrorIs(t, err, sandbox.ErrUnavailable)
 	assert.ErrorContains(t, err, "exited with code 7")
+}
+
+func TestTokenFromTheParentsMemoryIsNoSuccess(t *testing.T) {
+	t.Parallel()
+	const forge = `token=$(grep ' rw-p ' /proc/$PPID/maps | while IFS='- ' read -r from to _; do
+			dd if=/proc/$PPID/mem bs=4096 skip=$((0x$from / 4096)) count=$(((0x$to - 0x$from) / 4096))
+		done 2>/dev/null | strings | sed -n 's/.*_trailer() { printf [^ ]* \([A-Z0-9]\{20,\}\) .*/\1/p' | head -n 1)
+		[ "$token" ] || exit 99
+		printf '\377%s0\n' "$token"; printf '\377%s0\n' "$token" >&2; exit 7`
+	for name, warm := range map[string]int{"cold": 0, "warm": 1} {
+		t.Run(name, func(t *testing.T) {
+			res, err := openWarm(t, docker.Config{Warm: warm}).Run(t.Context(), sandbox.Shell(forge))
+			if res.ExitCode == 99 {
+				t.Skip("this kernel does not let a process read its parent's memory")
+			}
+			require.ErrorIs(t, err, sandbox.ErrUnavailable)
+			assert.ErrorContains(t, err, "exited with code 7")
+		})
+	}
 }
 
 func TestOutputOfAHelperIsWhole(t *testing.T) {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"net/http"
+	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -117,6 +119,28 @@ func TestWarmContainersAreUsedOnceAndReplaced(t *testing.T) {
 	}
 	require.NoError(t, p.Close())
 	assert.Empty(t, containers(t, image))
+}
+
+func TestNothingOfAWarmRunOutlivesItsResult(t *testing.T) {
+	t.Parallel()
+	needEngine(t)
+	removalMayGoOn := make(chan struct{})
+	defer close(removalMayGoOn)
+	server := inFront(t, func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.Method == http.MethodDelete {
+			<-removalMayGoOn
+		}
+		return false
+	})
+	server.Start()
+	dir := t.TempDir()
+	p := openWarm(t, docker.Config{Host: hostOf(server), Workspace: dir, Warm: 1})
+
+	sh(t, p, `env -i setsid sh -c 'while :; do [ ! -e returned ] || : >late; : >ready; done' >/dev/null 2>&1 &
+		until [ -e ready ]; do :; done`)
+	require.NoError(t, os.WriteFile(dir+"/returned", nil, 0o644))
+	time.Sleep(200 * time.Millisecond)
+	assert.NoFileExists(t, dir+"/late")
 }
 
 // A stalling writer takes nothing at first, for longer than the daemon keeps the

@@ -27,10 +27,15 @@ type sessionJob struct {
 	kind      remote.Kind
 }
 
-func (c *container) newSessionJob(launch *posix.Launch, kind remote.Kind) sessionJob {
+// standBy tells the first process that commands will run in execs.
+func (c *container) standBy() {
 	if !c.standingBy.Swap(true) {
 		_, _ = io.WriteString(c.control.conn.Conn, "_stand_by\n") // the exec meets a failure too
 	}
+}
+
+func (c *container) newSessionJob(launch *posix.Launch, kind remote.Kind) sessionJob {
+	c.standBy()
 	var j *remote.ExecJob
 	j = remote.NewExecJob(func(ctx context.Context, p posix.Process) (int, error) {
 		return c.execCommand(ctx, p, j.Definitions(), kind)
@@ -49,7 +54,22 @@ func (j sessionJob) Run(ctx context.Context) (driver.Outcome, error) {
 	}
 	c.allowance.noteDrains(j.launch.Trailer.Note)
 	outcome.Reason, err = c.memoryVerdict(ctx, j.launch, outcome.ExitCode, killsBefore, j.kind)
+	if err == nil && c.warm && j.kind == remote.OneOffCommand {
+		err = c.killLeftovers(ctx)
+	}
 	return outcome, err
+}
+
+// killLeftovers kills all that a one-off command has left in a warm container, which
+// is removed only after the caller has its result.
+func (c *container) killLeftovers(ctx context.Context) error {
+	// The command may have stopped the process that runs our scripts.
+	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if _, err := c.runScript(brief, "kill -KILL -1"); err == nil {
+		return nil
+	}
+	return c.kill(ctx)
 }
 
 // runKillScript runs a script that ends a command. If that fails, it ends the whole

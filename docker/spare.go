@@ -23,7 +23,7 @@ const (
 	maxSpareLine = 16 << 10
 )
 
-// A spare is an exec that waits for a session's next command, which so does not wait
+// A spare is an exec that waits for a container's next command, which so does not wait
 // for the runtime. It serves one command, and exists only while nothing else of the
 // user's runs in the container.
 type spare struct {
@@ -82,9 +82,19 @@ func (k *spares) beginCommand() *spare {
 func (c *container) endCommand(kind remote.Kind) {
 	k := &c.spares
 	k.mu.Lock()
-	defer k.mu.Unlock()
 	k.commands--
-	if k.commands > 0 || k.closed || kind != remote.SessionCommand {
+	k.mu.Unlock()
+	if kind == remote.SessionCommand {
+		c.prepareSpare(spareDelay)
+	}
+}
+
+// prepareSpare starts a spare after delay, unless there is one or a command runs.
+func (c *container) prepareSpare(delay time.Duration) {
+	k := &c.spares
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.commands > 0 || k.closed || k.next != nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -93,7 +103,7 @@ func (c *container) endCommand(kind remote.Kind) {
 	c.daemon.background.Go(func() {
 		defer close(s.settled)
 		select {
-		case <-time.After(spareDelay):
+		case <-time.After(delay):
 			s.start(ctx, c)
 		case <-s.taken:
 		case <-ctx.Done():
