@@ -52,13 +52,15 @@ func TemplateStart() *plan.Plan {
 }
 
 // Template follows start. It builds the root file system that all of a provider's
-// sandboxes share, and then forks a process for each of them.
-func Template(start *plan.Plan, root *Root) *plan.Plan {
+// sandboxes share, installs the part of the seccomp filter that they inherit, and then
+// forks a process for each of them.
+func Template(start *plan.Plan, root *Root, inherited Filter) *plan.Plan {
 	p := start.Next()
 	detach(p)
 	root.build(p)
 	p.Step("leave the host's keyring")
 	p.Try(unix.SYS_KEYCTL, unix.KEYCTL_JOIN_SESSION_KEYRING, 0)
+	inherited.install(p)
 	serve(p)
 	return p
 }
@@ -75,7 +77,8 @@ type Namespaces struct {
 	Disk      int64
 	// LandlockABI is the version of Landlock to use, or 0 for none.
 	LandlockABI int
-	Filter      Filter
+	// Filter is the part of the seccomp filter that the template lacks.
+	Filter Filter
 	// SystemV hands the host the tables of the sandbox's System V objects.
 	SystemV bool
 }
@@ -132,7 +135,7 @@ func (n Namespaces) Plan(launcher *Launcher) *plan.Plan {
 		serve(p)
 		return p
 	}
-	forkUnderReaper(p, true)
+	forkUnderReaper(p, plan.Linger|plan.ShareMemory)
 	launcher.wait(p)
 	return p
 }
@@ -193,7 +196,11 @@ func (s Shared) Plan(launcher *Launcher) *plan.Plan {
 	}
 	// The reaper stays outside what follows, and so out of the command's reach.
 	// When a session's server dies, the session is over.
-	forkUnderReaper(p, launcher != nil)
+	if launcher == nil {
+		forkUnderReaper(p, 0)
+	} else {
+		forkUnderReaper(p, plan.Linger)
+	}
 	s.Privileges.drop(p)
 	if s.Landlock {
 		p.Step(stepLandlock)
@@ -212,14 +219,14 @@ func (s Shared) Plan(launcher *Launcher) *plan.Plan {
 // SessionCommand returns the plan that a session's server forks for each command.
 func SessionCommand(launcher *Launcher) *plan.Plan {
 	p := plan.New(0)
-	forkUnderReaper(p, true)
+	forkUnderReaper(p, plan.Linger|plan.ShareMemory)
 	launcher.wait(p)
 	return p
 }
 
-func forkUnderReaper(p *plan.Plan, linger bool) {
+func forkUnderReaper(p *plan.Plan, options int) {
 	p.Step(plan.CloneStep)
-	p.Reap(linger)
+	p.Reap(options)
 }
 
 // serve reports to the host, and then forks for each plan that arrives.

@@ -57,6 +57,13 @@ func filter(policy seccomp.Policy) confine.Filter {
 	return confine.Filter{Code: policy.Filter(), Listener: policy.Broker, WaitKillable: true}
 }
 
+// splitFilter returns a template's part of the filter, a sandbox's, and both as text.
+func splitFilter(policy seccomp.Policy) (inherited, own confine.Filter, text string) {
+	own = filter(policy)
+	inherited.Code, own.Code = policy.Split()
+	return inherited, own, "-- The template's part\n" + listing.Filter(inherited.Code) + "\n-- The sandbox's part\n" + listing.Filter(own.Code)
+}
+
 var folder, device = unix.Stat_t{Mode: unix.S_IFDIR}, unix.Stat_t{Mode: unix.S_IFCHR}
 
 func systemRoot() *confine.Root {
@@ -68,17 +75,15 @@ func systemRoot() *confine.Root {
 
 func TestNamespaces(t *testing.T) {
 	start, l := confine.TemplateStart(), launcher(1)
-	described := confine.Namespaces{
-		Root: systemRoot(), Disk: 1 << 30, LandlockABI: confine.ABIScopes, SystemV: true,
-		Filter: filter(seccomp.Policy{Broker: true, CountMemory: true, LargestFile: 10 << 20}),
-	}
+	inherited, own, filters := splitFilter(seccomp.Policy{Broker: true, CountMemory: true, LargestFile: 10 << 20})
+	described := confine.Namespaces{Root: systemRoot(), Disk: 1 << 30, LandlockABI: confine.ABIScopes, SystemV: true, Filter: own}
 	sandbox := described.Plan(l)
 	golden(t, "namespaces",
 		"The supervisor forks the template", listing.Plan(start),
-		"The host writes its id maps, and the template builds the root (with two of the system's paths)", listing.Plan(confine.Template(start, described.Root)),
+		"The host writes its id maps, and the template builds the root (with two of the system's paths)", listing.Plan(confine.Template(start, described.Root, inherited)),
 		"The template forks a sandbox for one command", listing.Plan(sandbox),
 		"The launcher becomes the command", launch(l, sandbox, confine.WorkspaceDir),
-		"The seccomp filter", listing.Filter(described.Filter.Code))
+		"The seccomp filter", filters)
 }
 
 func TestNamespacesWithAHostWorkspace(t *testing.T) {
@@ -87,21 +92,19 @@ func TestNamespacesWithAHostWorkspace(t *testing.T) {
 	root.Binds = append(root.Binds,
 		confine.Bind{Source: "/srv/project", Target: "/workspace", Stat: folder, Writable: true, Configured: true, File: 1},
 		confine.Bind{Source: "/srv/data", Target: "/workspace/data", Stat: folder, Configured: true, Deferred: true})
-	described := confine.Namespaces{
-		Root: root, Network: true, Disk: 1 << 30,
-		Filter: filter(seccomp.Policy{Broker: true, CountMemory: true, NoSetID: true, LargestFile: 10 << 20}),
-	}
+	inherited, own, filters := splitFilter(seccomp.Policy{Broker: true, CountMemory: true, NoSetID: true, LargestFile: 10 << 20})
+	described := confine.Namespaces{Root: root, Network: true, Disk: 1 << 30, Filter: own}
 	covers := confine.Covers([]confine.Cover{
 		{Target: "/workspace/.env", Kind: confine.CoverHidden},
 		{Target: "/workspace/.git/hooks", Kind: confine.CoverReadOnly, IsDir: true},
 		{Target: "/workspace/data", Kind: confine.CoverBind, IsDir: true, Bind: 3},
 	}, []confine.Pins{{Mount: "/workspace", Entries: []confine.Cover{{Target: "/.git", IsDir: true}}}})
 	golden(t, "namespaces-workspace",
-		"A root host's template, with an id-mapped workspace as fd1", listing.Plan(confine.Template(start, root)),
+		"A root host's template, with an id-mapped workspace as fd1", listing.Plan(confine.Template(start, root, inherited)),
 		"A session that has the host's network, on a kernel without Landlock", listing.Plan(described.Plan(nil)),
 		"The template forks a process that adds hide=.env, protect=.git/hooks and a mount", listing.Plan(covers),
 		"The session forks a reaper and a launcher for each command", listing.Plan(confine.SessionCommand(launcher(1))),
-		"The seccomp filter", listing.Filter(described.Filter.Code))
+		"The seccomp filter", filters)
 }
 
 func TestNetworkNamespace(t *testing.T) {
@@ -154,9 +157,10 @@ func TestNamespacesOnAnImage(t *testing.T) {
 		}}
 	}
 	start := confine.TemplateStart()
-	writable := confine.Namespaces{Root: on(confine.Image{Writable: true}), Disk: 1 << 30, Filter: filter(seccomp.Policy{FakeRoot: true})}
+	inherited, own, filters := splitFilter(seccomp.Policy{FakeRoot: true})
+	writable := confine.Namespaces{Root: on(confine.Image{Writable: true}), Disk: 1 << 30, Filter: own}
 	golden(t, "namespaces-image",
-		"The template builds a skeleton, and enters a read-only image", listing.Plan(confine.Template(start, on(confine.Image{UID: 1000, GID: 1000}))),
+		"The template builds a skeleton, and enters a read-only image", listing.Plan(confine.Template(start, on(confine.Image{UID: 1000, GID: 1000}), inherited)),
 		"With writable_root the template stays in the skeleton, and each sandbox makes its own overlay", listing.Plan(writable.Plan(nil)),
-		"The seccomp filter for user=root", listing.Filter(writable.Filter.Code))
+		"The seccomp filter for user=root", filters)
 }

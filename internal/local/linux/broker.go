@@ -40,7 +40,12 @@ func (b *base) seccompPolicy() seccomp.Policy {
 // usePolicy makes p the policy of every sandbox.
 func (b *base) usePolicy(p seccomp.Policy) {
 	b.policy = p
-	b.filter = confine.Filter{Code: p.Filter(), Listener: p.Broker, WaitKillable: kernelAtLeast(5, 19)}
+	b.filter = confine.Filter{Listener: p.Broker, WaitKillable: kernelAtLeast(5, 19)}
+	if b.name == level.Namespaces {
+		b.templateFilter.Code, b.filter.Code = p.Split()
+	} else {
+		b.filter.Code = p.Filter()
+	}
 }
 
 // startBroker answers the calls that the sandbox's filter passes to the host.

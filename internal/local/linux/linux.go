@@ -45,7 +45,8 @@ type base struct {
 	view     *hostview.View  // nil at the process level
 	env      []string        // that every command starts from
 	policy   seccomp.Policy
-	filter   confine.Filter
+	// filter is what each sandbox installs, and templateFilter what it inherits.
+	filter, templateFilter confine.Filter
 	// canBroker says that a filter here can pass calls to the host.
 	canBroker bool
 	// listeners are where a sandbox with namespaces listens for its gateway.

@@ -111,7 +111,7 @@ func (n *namespaces) buildRoot(ctx context.Context, t *template) error {
 	if err := asroot.WriteMaps(ready.Sender, n.uid < 0, fmt.Sprintln(confine.UserID, uid, 1), fmt.Sprintln(confine.UserID, gid, 1)); err != nil {
 		return err
 	}
-	if err := t.conn.Resume(confine.Template(t.conn.Plan(), t.root)); err != nil {
+	if err := t.conn.Resume(confine.Template(t.conn.Plan(), t.root, n.templateFilter)); err != nil {
 		return fault.Unavailable("build the sandbox's root: %w", err)
 	}
 	_, err = t.conn.AwaitReady(ctx)

@@ -97,6 +97,11 @@ func (p *printer) instruction(in plan.Instruction, of *plan.Plan) string {
 		return "put " + p.argument('n', in.Args[1]) + " in the next call's structure"
 	case "attach":
 		return fmt.Sprintf("hand %s to the host as %q", p.argument('n', in.Args[0]), of.Handed()[in.Args[1].Number])
+	case "reap":
+		if in.Args[0].Number&plan.ShareMemory != 0 {
+			return operations[in.Op] + " in the same memory"
+		}
+		return operations[in.Op]
 	case "exec":
 		return fmt.Sprintf("execve(the first of %q, %q, %q)", p.table(in.Args[0]), p.table(in.Args[1])[1:], p.table(in.Args[2]))
 	default:

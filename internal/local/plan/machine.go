@@ -7,43 +7,33 @@ import (
 	"unsafe"
 )
 
-// Everything below NewMachine, here and in roles.go, runs after a fork. Such a
-// function is nosplit, norace and nocheckptr, calls only its like, and keeps its
-// buffers in the Machine, as the linker allows a chain of them 800 bytes of
-// stack. It stores no Go pointer, which would need a write barrier.
+// Everything below Start, and all of fork.go, mailbox.go, reaper.go and roles.go, runs
+// after a fork. Such a function is nosplit, norace and nocheckptr, calls only its
+// like, and keeps its buffers in the Machine, as the linker allows a chain of them 800
+// bytes of stack. It stores no Go pointer, which would need a write barrier.
 
-// A Machine is the memory of the processes that run plans. It lies outside the
-// Go heap.
+// A Machine is all the memory that the processes that run plans use, their stacks
+// included. It lies outside the Go heap, so a fork need not copy that.
 type Machine struct {
-	slots [slotCount]uintptr
+	// A fork starts on the first stack, and a child that shares its reaper's memory
+	// on the second.
+	stacks [2][stackSize]byte
+	birth  birth
+
 	files uintptr // how many of the slots came with the plan
 	next  uintptr // the index of the next instruction
 	args  [inWords - inArgs]uintptr
 
-	report  Report
-	message msghdr
-	buffer  [2]uintptr // an iovec
-	control struct {
-		syscall.Cmsghdr
-		fds [MaxFiles]int32
-	}
-	polled   [2]pollFD
-	usage    syscall.Rusage
-	now      syscall.Timespec
-	child    int // of a reaper, until that has ended
-	status   int32
-	signals  uint64
-	oldMask  uint64
-	action   [4]uintptr // a sigaction, with the handler first
-	children [32]byte   // the path of the list of a thread's children
-	scratch  [4096]byte
+	mailbox
+	signals uint64
+	oldMask uint64
+	action  [4]uintptr // a sigaction, with the handler first
 
+	// reaper is apart from the rest, which its child may be using.
+	reaper reaper
+
+	slots [slotCount]uintptr
 	words [MaxSize / 8]uintptr
-}
-
-type pollFD struct {
-	fd              int32
-	events, revents int16
 }
 
 // What package syscall lacks.
@@ -55,9 +45,6 @@ const (
 	SetSubreaper = 36
 )
 
-// msghdr is syscall.Msghdr without Go pointers.
-type msghdr struct{ name, nameLen, iov, iovLen, control, controlLen, flags uintptr }
-
 // NewMachine returns the machine of a server that is written in Go.
 func NewMachine() (*Machine, error) {
 	mem, err := syscall.Mmap(-1, 0, int(unsafe.Sizeof(Machine{})), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_NORESERVE)
@@ -67,7 +54,7 @@ func NewMachine() (*Machine, error) {
 	// A huge page would have to be copied at a fork's first write.
 	_ = syscall.Madvise(mem, syscall.MADV_NOHUGEPAGE)
 	m := (*Machine)(unsafe.Pointer(&mem[0]))
-	copy(m.children[:], "/proc/thread-self/children")
+	copy(m.reaper.children[:], "/proc/thread-self/children")
 	return m, nil
 }
 
@@ -99,15 +86,9 @@ func (m *Machine) Receive(conn int) bool {
 //go:nocheckptr
 func (m *Machine) Start(conn int) int {
 	// The runtime's signal handlers must not run in the child.
-	m.signals = ^uint64(0)
+	m.signals = allSignals
 	sys(syscall.SYS_RT_SIGPROCMASK, setMask, uintptr(unsafe.Pointer(&m.signals)), uintptr(unsafe.Pointer(&m.oldMask)), 8)
-	pid := m.spawn(uintptr(conn))
-	if pid == 0 {
-		for signal := uintptr(1); signal <= 64; signal++ {
-			m.handle(signal, sigDefault)
-		}
-		m.run()
-	}
+	pid := m.spawn(uintptr(conn), allSignals)
 	sys(syscall.SYS_RT_SIGPROCMASK, setMask, uintptr(unsafe.Pointer(&m.oldMask)), 0, 8)
 	return pid
 }
@@ -144,14 +125,13 @@ func (m *Machine) run() {
 			r = m.ready()
 		case opStarted:
 			m.noteTime()
-			r = m.send(Started, 0)
+			r = m.send(m.slots[0], Started, 0)
 		case opFail:
 			r = -int(m.args[0])
 		case opReap:
 			r = m.reap()
 		case opServe:
 			m.serve()
-			continue
 		case opAwait:
 			m.await()
 			continue
@@ -224,15 +204,6 @@ func (m *Machine) handle(signal, handler uintptr) {
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (m *Machine) prepareMessage(buffer unsafe.Pointer, length, controlLen uintptr) {
-	m.buffer[0], m.buffer[1] = uintptr(buffer), length
-	m.message.iov, m.message.iovLen = uintptr(unsafe.Pointer(&m.buffer)), 1
-	m.message.control, m.message.controlLen = uintptr(unsafe.Pointer(&m.control)), controlLen
-}
-
-//go:nosplit
-//go:norace
-//go:nocheckptr
 func (m *Machine) prepareReceive() {
 	m.prepareMessage(unsafe.Pointer(&m.words), MaxPacket, unsafe.Sizeof(m.control))
 }
@@ -261,34 +232,19 @@ func (m *Machine) closeFiles(from uintptr) {
 	}
 }
 
-// send sends the report, with as many of the attached descriptors as files says.
-//
-//go:nosplit
-//go:norace
-//go:nocheckptr
-func (m *Machine) send(kind int64, files uintptr) int {
-	m.report.Kind = kind
-	m.control.Len, m.control.Level, m.control.Type = 0, syscall.SOL_SOCKET, syscall.SCM_RIGHTS
-	if files > 0 {
-		m.control.Len = uint64(syscall.SizeofCmsghdr + 4*files)
-	}
-	m.prepareMessage(unsafe.Pointer(&m.report), unsafe.Sizeof(m.report), uintptr(m.control.Len))
-	return sys(syscall.SYS_SENDMSG, m.slots[0], uintptr(unsafe.Pointer(&m.message)), syscall.MSG_NOSIGNAL, 0)
-}
-
 //go:nosplit
 //go:norace
 func (m *Machine) ready() int {
 	m.report.PID = int64(sys(syscall.SYS_GETPID, 0, 0, 0, 0))
 	m.report.Parent = int64(sys(syscall.SYS_GETPPID, 0, 0, 0, 0))
-	return m.send(Ready, m.args[0])
+	return m.send(m.slots[0], Ready, m.args[0])
 }
 
 //go:nosplit
 //go:norace
 func (m *Machine) fail(index, result int) {
 	m.report.Index, m.report.Errno = int64(index), int64(-result)
-	m.send(Failed, 0)
+	m.send(m.slots[0], Failed, 0)
 }
 
 // refuse tells whoever sent the plan just received that it will not run.
@@ -300,14 +256,4 @@ func (m *Machine) refuse(result int) {
 		m.fail(-1, result)
 	}
 	m.closeFiles(0)
-}
-
-//go:nosplit
-//go:norace
-//go:nocheckptr
-func (m *Machine) noteTime() {
-	m.report.Time = 0
-	if sys(syscall.SYS_CLOCK_GETTIME, clockMonotonic, uintptr(unsafe.Pointer(&m.now)), 0, 0) == 0 {
-		m.report.Time = m.now.Sec*1e9 + m.now.Nsec
-	}
 }

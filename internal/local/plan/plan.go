@@ -202,17 +202,20 @@ func (p *Plan) Ready() {
 // Started sends a Started report, which tells the host the time.
 func (p *Plan) Started() { p.add(opStarted, 0, resultSlot, nil) }
 
+// The options of Reap.
+const (
+	// Linger lets the tree live on after the child has ended.
+	Linger = 1 << iota
+	// ShareMemory spares the copying of the reaper's memory. It is only for a child
+	// that is confined as the reaper is, and forks nothing before it executes.
+	ShareMemory
+)
+
 // Reap forks. The child goes on with the plan. The parent becomes its reaper,
 // which adopts the orphans of its tree, sends Exited when the child ends, and
 // sends Empty when the whole tree has. The reaper kills the tree when the host
-// shuts the connection and, unless linger is set, when the child ends.
-func (p *Plan) Reap(linger bool) {
-	flag := 0
-	if linger {
-		flag = 1
-	}
-	p.add(opReap, 0, resultSlot, []any{flag})
-}
+// shuts the connection and, without Linger, when the child ends.
+func (p *Plan) Reap(options int) { p.add(opReap, 0, resultSlot, []any{options}) }
 
 // Serve makes the process start another for each plan that arrives on its
 // connection, until the host shuts that. If it is PID 1, it then kills its

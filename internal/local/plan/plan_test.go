@@ -17,7 +17,7 @@ import (
 func example() []byte {
 	p := New(unix.CLONE_NEWUSER)
 	p.Call(unix.SYS_CLOSE, p.Get(unix.SYS_OPENAT, unix.AT_FDCWD, "/"))
-	p.Reap(false)
+	p.Reap(0)
 	p.Exec([]string{"/bin/true"}, []string{"true"}, nil)
 	encoded, _ := p.Encode()
 	return encoded

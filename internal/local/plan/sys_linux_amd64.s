@@ -26,3 +26,25 @@ TEXT ·sys6(SB), NOSPLIT, $0-24
 	SYSCALL
 	MOVQ AX, ret+16(FP)
 	RET
+
+// func clone(flags, top uintptr, m *Machine) int
+TEXT ·clone(SB), NOSPLIT, $8-32
+	MOVQ flags+0(FP), DI
+	MOVQ top+8(FP), SI
+	MOVQ m+16(FP), R12
+	XORQ DX, DX
+	XORQ R10, R10
+	XORQ R8, R8
+	MOVQ $56, AX // SYS_clone
+	SYSCALL
+	TESTQ AX, AX
+	JZ child
+	MOVQ AX, ret+24(FP)
+	RET
+
+child:
+	// The call is indirect because the linker would take a direct one for recursion.
+	MOVQ R12, 0(SP)
+	MOVQ $·begin(SB), AX
+	CALL AX
+	UNDEF

@@ -26,3 +26,24 @@ TEXT ·sys6(SB), NOSPLIT, $0-24
 	SVC
 	MOVD R0, ret+16(FP)
 	RET
+
+// func clone(flags, top uintptr, m *Machine) int
+TEXT ·clone(SB), NOSPLIT, $16-32
+	MOVD flags+0(FP), R0
+	MOVD top+8(FP), R1
+	MOVD m+16(FP), R9
+	MOVD ZR, R2
+	MOVD ZR, R3
+	MOVD ZR, R4
+	MOVD $220, R8 // SYS_clone
+	SVC
+	CBZ  R0, child
+	MOVD R0, ret+24(FP)
+	RET
+
+child:
+	// The call is indirect because the linker would take a direct one for recursion.
+	MOVD R9, 8(RSP)
+	MOVD $·begin(SB), R0
+	CALL (R0)
+	UNDEF

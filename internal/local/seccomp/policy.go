@@ -89,7 +89,30 @@ func (r rules) add(check code, calls ...uint32) {
 
 // Filter returns the program for p. A call through another architecture's ABI
 // kills the process.
-func (p Policy) Filter() []unix.SockFilter {
+func (p Policy) Filter() []unix.SockFilter { return p.rules().compile() }
+
+// setUpCalls are those with a rule that would hinder the making of a sandbox.
+var setUpCalls = []uint32{
+	unix.SYS_CLONE, unix.SYS_SETNS, unix.SYS_SETHOSTNAME, unix.SYS_CAPSET,
+	unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_OPEN_TREE, unix.SYS_MOVE_MOUNT, unix.SYS_MOUNT_SETATTR,
+}
+
+// Split returns two programs that together decide as Filter does. The kernel takes
+// long to install a program, so a template installs the larger one once. Each of its
+// sandboxes adds the other, which has setUpCalls and the calls for its own broker.
+func (p Policy) Split() (inherited, own []unix.SockFilter) {
+	early, late := rules{}, rules{}
+	for call, check := range p.rules() {
+		if slices.Contains(setUpCalls, call) || slices.Contains(check, ask[0]) {
+			late[call] = check
+		} else {
+			early[call] = check
+		}
+	}
+	return early.compile(), late.compile()
+}
+
+func (p Policy) rules() rules {
 	r := rules{}
 	r.add(fail(unix.EPERM), slices.Concat(denied, archDenied)...)
 	// A filter cannot read the structure that clone3 takes. ENOSYS makes callers
@@ -115,7 +138,7 @@ func (p Policy) Filter() []unix.SockFilter {
 		p.sharedObjects(r)
 		p.sharedProcesses(r)
 	}
-	return r.compile()
+	return r
 }
 
 // HidesOpenat2 reports whether openat2 looks unimplemented. A filter cannot read

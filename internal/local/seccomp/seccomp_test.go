@@ -3,6 +3,7 @@
 package seccomp
 
 import (
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -85,5 +86,28 @@ func TestEveryPolicy(t *testing.T) {
 		}
 		assert.Equal(t, p.Broker, slices.Contains(filter, ask[0]), "%+v: a call is passed on only if someone listens", p)
 		assert.Equal(t, uint32(unix.SECCOMP_RET_KILL_PROCESS), verdict(filter, unix.AUDIT_ARCH_I386, unix.SYS_READ))
+	}
+}
+
+func TestSplitFiltersDecideAsTheWholeOne(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	values := []uint32{0, 1, 2, 9, 10, 16, 1001, unix.TIOCSTI, unix.CLONE_NEWNS, unix.O_CREAT, unix.S_ISUID, ^uint32(0)}
+	pick := func() uint32 { return values[random.IntN(len(values))] }
+	for bits := range 1 << 4 {
+		on := func(i int) bool { return bits>>i&1 == 1 }
+		p := Policy{NoSetID: on(0), CountMemory: on(1), Broker: on(2), FakeRoot: on(3), LargestFile: 1000}
+		whole := p.Filter()
+		inherited, own := p.Split()
+		assert.NotContains(t, inherited, ask[0], "%+v: nobody listens to a template", p)
+		for call := range uint32(newest + 3) {
+			for range 8 {
+				args := []uint32{pick(), pick(), pick(), pick()}
+				// The kernel takes the lowest verdict, and that which allows is the highest.
+				got := min(verdict(inherited, auditArch, call, args...), verdict(own, auditArch, call, args...))
+				if want := verdict(whole, auditArch, call, args...); got != want {
+					t.Fatalf("%+v: call %d%v: got %#x, want %#x", p, call, args, got, want)
+				}
+			}
+		}
 	}
 }

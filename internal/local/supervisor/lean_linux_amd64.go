@@ -12,7 +12,7 @@ import (
 var inBSS byte
 
 // makeForksLean keeps memory that a plan's process never touches out of every fork: the
-// Go runtime's sparse tables, the other threads' stacks, and the C library. Copying
+// Go heap, the runtime's sparse tables, the threads' stacks, and the C library. Copying
 // their mappings and page tables is otherwise much of the cost of a sandbox.
 //
 // It must be called on the thread that forks. If it fails, forks are only slower.
@@ -30,8 +30,7 @@ func makeForksLean(machine *plan.Machine) {
 	needed := []span{
 		around(uintptr(unsafe.Pointer(machine)), 0),
 		around(uintptr(unsafe.Pointer(&inBSS)), 0),
-		around(threadLocal, 64<<10),                          // Go and the kernel both use what is on either side
-		around(uintptr(unsafe.Pointer(&threadLocal)), 1<<30), // the Go heap, in which this stack can move
+		around(threadLocal, 64<<10), // Go and the kernel both use what is on either side
 	}
 	var unneeded []span
 	readRecords(fd, '\n', func(line string) bool {

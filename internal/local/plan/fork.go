@@ -1,0 +1,80 @@
+//go:build linux && (amd64 || arm64)
+
+package plan
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+// stackSize is more than the linker lets a chain of nosplit functions use. No signal
+// handler runs after a fork.
+const stackSize = 1536
+
+// The sets of signals that a child may have to handle in the default way again.
+const (
+	allSignals  = ^uint64(0)
+	childSignal = uint64(1) << (syscall.SIGCHLD - 1)
+)
+
+// A birth is what a new process does before it goes on with the plan.
+type birth struct {
+	parents uintptr // a descriptor to close
+	signals uint64  // those to handle in the default way
+}
+
+// clone starts a process that calls begin(m) on the stack that ends at top. It
+// returns only in the parent.
+//
+//go:noescape
+func clone(flags, top uintptr, m *Machine) int
+
+// fork starts a process that goes on with the plan at m.next, and returns its id or
+// a negative errno.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (m *Machine) fork(flags uintptr) int {
+	stack := &m.stacks[0]
+	if flags&syscall.CLONE_VM != 0 {
+		stack = &m.stacks[1]
+	}
+	const arguments = 32 // the room that clone needs above the stack
+	return clone(flags|uintptr(syscall.SIGCHLD), uintptr(unsafe.Pointer(stack))+stackSize-arguments, m)
+}
+
+// begin is the first function of each new process.
+//
+//go:nosplit
+//go:norace
+func begin(m *Machine) {
+	sys(syscall.SYS_CLOSE, m.birth.parents, 0, 0, 0)
+	for bit := range uintptr(64) {
+		if m.birth.signals>>bit&1 != 0 {
+			m.handle(bit+1, sigDefault)
+		}
+	}
+	m.run()
+}
+
+// spawn forks for the plan just received on conn, and returns the child's id.
+//
+//go:nosplit
+//go:norace
+func (m *Machine) spawn(conn uintptr, changedSignals uint64) int {
+	pid := 0
+	if join := m.words[headJoin]; join != 0 {
+		pid = sys(sysSetns, m.slots[join], syscall.CLONE_NEWNET, 0, 0)
+	}
+	if pid == 0 {
+		m.next, m.birth.parents, m.birth.signals = 0, conn, changedSignals
+		pid = m.fork(m.words[headClone])
+	}
+	if pid < 0 {
+		m.refuse(pid)
+	} else {
+		m.closeFiles(0)
+	}
+	return pid
+}
