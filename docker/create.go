@@ -6,7 +6,6 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/sandbox/sandbox/driver"
 	"github.com/sandbox/sandbox/internal/config"
+	"github.com/sandbox/sandbox/internal/lazy"
 	"github.com/sandbox/sandbox/internal/remote"
 	"github.com/sandbox/sandbox/internal/remote/posix"
 )
@@ -28,9 +28,9 @@ var (
 	errImageGone = fmt.Errorf("%w: docker: the image was removed from the daemon", driver.ErrUnavailable)
 	errNoShell   = fmt.Errorf("%w: docker: the image has no %s and env", driver.ErrUnavailable, sh)
 	// missingShell matches what runc, crun and gVisor say of a missing first program.
-	missingShell = regexp.MustCompile(`(?i)/bin/sh\W.*(no such file|not found|not a directory)`)
+	missingShell = lazy.Regexp(`(?i)/bin/sh\W.*(no such file|not found|not a directory)`)
 	// droppedLimit matches the warning of a daemon that ignores a limit.
-	droppedLimit = regexp.MustCompile(`(?i)discarded|limited without`)
+	droppedLimit = lazy.Regexp(`(?i)discarded|limited without`)
 )
 
 func containerName(id string) string { return "sandbox-" + id }
@@ -130,14 +130,14 @@ func (d *daemon) create(ctx context.Context, img *image, spec remote.Spec, optio
 	case err != nil:
 		return nil, d.failure("create a container", err)
 	}
-	if i := slices.IndexFunc(created.Warnings, droppedLimit.MatchString); i >= 0 {
+	if i := slices.IndexFunc(created.Warnings, droppedLimit().MatchString); i >= 0 {
 		return nil, fmt.Errorf("docker: the daemon would not enforce a limit; enable it there, or set it to unlimited: %s: %w", created.Warnings[i], errors.ErrUnsupported)
 	}
 
 	attached, err := d.api.ContainerAttach(ctx, c.name, client.ContainerAttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil && d.podman && !*options.HostConfig.Init { // so its first process is our shell
 		// Podman has looked for the first program by now, but only a start says so.
-		if err := c.start(ctx); err != nil && missingShell.MatchString(err.Error()) {
+		if err := c.start(ctx); err != nil && missingShell().MatchString(err.Error()) {
 			img.bare.Store(true)
 			return nil, remote.CreateAgain(errNoShell)
 		}
@@ -157,7 +157,7 @@ func (c *container) boot(ctx context.Context) error {
 	c.stdout.set(report)
 	c.stderr.set(&said)
 	if err := c.start(ctx); err != nil {
-		if missingShell.MatchString(err.Error()) {
+		if missingShell().MatchString(err.Error()) {
 			return errNoShell
 		}
 		return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -20,6 +19,7 @@ import (
 	"github.com/sandbox/sandbox/docker/internal/dockercli"
 	"github.com/sandbox/sandbox/driver"
 	"github.com/sandbox/sandbox/internal/config"
+	"github.com/sandbox/sandbox/internal/lazy"
 )
 
 // An image is what Config.Image named when the provider first needed it.
@@ -82,7 +82,7 @@ func (d *daemon) inspectImage() (client.ImageInspectResult, error) {
 
 // refusal matches a registry's words, which a daemon before version 29 passes on
 // as a plain server error.
-var refusal = regexp.MustCompile(`unauthorized|access denied|denied:|no basic auth credentials|authorization failed`)
+var refusal = lazy.Regexp(`unauthorized|access denied|denied:|no basic auth credentials|authorization failed`)
 
 func (d *daemon) pull(ctx context.Context) error {
 	name, err := reference.ParseNormalizedNamed(d.cfg.Image)
@@ -100,7 +100,7 @@ func (d *daemon) pull(ctx context.Context) error {
 		return nil
 	}
 	kind, text := driver.ErrUnavailable, err.Error()
-	if errdefs.IsUnauthorized(err) || errdefs.IsPermissionDenied(err) || refusal.MatchString(text) {
+	if errdefs.IsUnauthorized(err) || errdefs.IsPermissionDenied(err) || refusal().MatchString(text) {
 		kind, text = driver.ErrDenied, text+"; check the name, and docker login "+reference.Domain(name)
 	}
 	if authErr != nil {

@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sandbox/sandbox/driver"
 	"github.com/sandbox/sandbox/internal/hint"
+	"github.com/sandbox/sandbox/internal/lazy"
 	"github.com/sandbox/sandbox/internal/remote"
 	"github.com/sandbox/sandbox/internal/remote/httpx"
 	"github.com/sandbox/sandbox/internal/remote/posix"
@@ -113,9 +112,7 @@ func (p *pod) explainFileError(_ context.Context, err error) error {
 	return err
 }
 
-var changedVolume = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?m)(^tar: \.: Cannot .*|'(\./)*\.'): Operation not permitted`)
-})
+var changedVolume = lazy.Regexp(`(?m)(^tar: \.: Cannot .*|'(\./)*\.'): Operation not permitted`)
 
 // volumeHint explains why tar -x or cp -a could not set the mode or the times of the
 // folder that it filled.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -14,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sandbox/sandbox/internal/lazy"
 	"github.com/sandbox/sandbox/kubernetes/internal/kubeapi"
 )
 
@@ -147,7 +147,7 @@ func (p *pod) deleted() error {
 	return unavailable("the pod %s was deleted by someone else, or because its lease of %v (lease) was not renewed", p.name, p.cluster.cfg.Lease)
 }
 
-var refusedPull = regexp.MustCompile(`(?i)unauthorized|forbidden|denied|authorization failed`)
+var refusedPull = lazy.Regexp(`(?i)unauthorized|forbidden|denied|authorization failed`)
 
 // stuck returns an error for a container that the kubelet would go on retrying.
 func stuck(c corev1.ContainerStatus) error {
@@ -157,7 +157,7 @@ func stuck(c corev1.ContainerStatus) error {
 	}
 	switch waiting.Reason {
 	case "ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "SignatureValidationFailed":
-		if refusedPull.MatchString(waiting.Message) {
+		if refusedPull().MatchString(waiting.Message) {
 			return denied("cannot pull the image %s: %s; check its name, and pull_secrets", c.Image, waiting.Message)
 		}
 		return unavailable("cannot pull the image %s: %s", c.Image, waiting.Message)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +14,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/lazy"
 )
 
 const (
@@ -243,9 +243,7 @@ func (js *jobs) report(ctx context.Context, j *job, wait time.Duration) (*mcp.Ca
 
 // terminalCodes matches the sequences that set colours, move the cursor or name
 // the window.
-var terminalCodes = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|[=>])`)
-})
+var terminalCodes = lazy.Regexp(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|[=>])`)
 
 // awaitOutput returns when a burst of output is over, the job has ended, or wait
 // has passed.

@@ -4,17 +4,18 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/sandbox/sandbox/internal/lazy"
 )
 
 // Unlimited lifts a limit. It is the value of sandbox.Unlimited.
 const Unlimited = math.MaxInt64
 
 var (
-	quantity = regexp.MustCompile(`^(\d+(?:_\d+)*(?:\.\d*)?|\.\d+)[\s\p{Zs}]*(\pL*)[\s\p{Zs}]*`)
+	quantity = lazy.Regexp(`^(\d+(?:_\d+)*(?:\.\d*)?|\.\d+)[\s\p{Zs}]*(\pL*)[\s\p{Zs}]*`)
 
 	sizeUnits = units(map[int64]string{
 		1:       "b byte bytes",
@@ -75,7 +76,7 @@ func parseQuantity(text string, units map[string]int64, bare int64, compound boo
 	malformed := fmt.Errorf("%q is not %s", text, want)
 	sum := new(big.Rat)
 	for first := true; first || rest != ""; first = false {
-		m := quantity.FindStringSubmatch(rest)
+		m := quantity().FindStringSubmatch(rest)
 		if m == nil || !first && !compound {
 			return 0, malformed
 		}

@@ -3,6 +3,8 @@ package hint
 import (
 	"fmt"
 	"strings"
+
+	"github.com/sandbox/sandbox/internal/lazy"
 )
 
 // A Guard is a path, relative to the workspace, that is protected or hidden.
@@ -11,7 +13,7 @@ type Guard struct {
 	Hidden bool
 }
 
-var refusedFile = pattern(`(?i)read-only file system|permission denied|resource busy|cross-device link|\bE(ROFS|ACCES|BUSY)\b`)
+var refusedFile = lazy.Regexp(`(?i)read-only file system|permission denied|resource busy|cross-device link|\bE(ROFS|ACCES|BUSY)\b`)
 
 // Guarded names the first of the guards that a failed command complains of, or
 // returns nothing.

@@ -5,13 +5,12 @@ package hint
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/sandbox/sandbox/driver"
 	"github.com/sandbox/sandbox/internal/config"
+	"github.com/sandbox/sandbox/internal/lazy"
 )
 
 // CPU is the hint for a command that used up its processor time.
@@ -79,22 +78,17 @@ type Limits struct {
 
 // These match how the C library, shells and the common runtimes word each failure.
 var (
-	cannotFork = pattern(`(?i)can(not|'t) fork|v?fork(/exec [^:]*)?: (retry: )?(resource temporarily|try again)|` +
+	cannotFork = lazy.Regexp(`(?i)can(not|'t) fork|v?fork(/exec [^:]*)?: (retry: )?(resource temporarily|try again)|` +
 		`(can't|unable to|failed to|could not) (start|create|spawn) (a )?(new )?(native |OS )?thread|pthread_create|spawn\S* \S* ?EAGAIN|` +
 		`BlockingIOError: \[Errno 11\] Resource`)
-	noDescriptors = pattern(`(?i)too many open files|no file descriptors available|\bEMFILE\b`)
-	fileTooLarge  = pattern(`(?i)file too large|file size limit exceeded|\bEFBIG\b`)
-	noSpace       = pattern(`(?i)no space left on device|\bENOSPC\b|disk is full`)
-	noMemory      = pattern(`(?i)cannot allocate memory|out of memory|MemoryError|bad_alloc|memory exhausted|memory allocation .*failed`)
-	noNetwork     = pattern(`(?i)network (is )?unreachable|\bENETUNREACH\b|\bEAI_AGAIN\b|\bENOTFOUND\b|failure in name resolution|` +
+	noDescriptors = lazy.Regexp(`(?i)too many open files|no file descriptors available|\bEMFILE\b`)
+	fileTooLarge  = lazy.Regexp(`(?i)file too large|file size limit exceeded|\bEFBIG\b`)
+	noSpace       = lazy.Regexp(`(?i)no space left on device|\bENOSPC\b|disk is full`)
+	noMemory      = lazy.Regexp(`(?i)cannot allocate memory|out of memory|MemoryError|bad_alloc|memory exhausted|memory allocation .*failed`)
+	noNetwork     = lazy.Regexp(`(?i)network (is )?unreachable|\bENETUNREACH\b|\bEAI_AGAIN\b|\bENOTFOUND\b|failure in name resolution|` +
 		`(could not|couldn't|unable to) resolve host|name or service not known|temporary failure resolving|bad address '|UnknownHostException|` +
 		`dial (tcp|udp)[^\n]*(lookup |socket: permission denied)|socket: permission denied`)
 )
-
-// pattern compiles on first use, which keeps that off every program's start.
-func pattern(expr string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
-}
 
 // Guess returns the hint that the end of a failed command's stderr suggests, or
 // nothing. The command chose that text, so a verdict must not rest on it.

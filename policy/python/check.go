@@ -3,7 +3,6 @@
 package python
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,14 +10,15 @@ import (
 	grammar "github.com/tree-sitter/tree-sitter-python/bindings/go"
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/sandbox/sandbox/internal/lazy"
 	"github.com/sandbox/sandbox/policy"
 	"github.com/sandbox/sandbox/policy/internal/rule"
 )
 
 var (
 	syntax   = sitter.NewLanguage(grammar.Language())
-	coding   = regexp.MustCompile(`^(?:.*\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)`)
-	utf8Name = regexp.MustCompile(`(?i)^(utf[-_]?8|ascii|us-ascii)$`)
+	coding   = lazy.Regexp(`^(?:.*\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)`)
+	utf8Name = lazy.Regexp(`(?i)^(utf[-_]?8|ascii|us-ascii)$`)
 )
 
 type checker struct {
@@ -50,7 +50,7 @@ func (language) Check(code string, level policy.Level) []policy.Violation {
 	// Python ends a line, and so a comment, at a carriage return too.
 	code = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(code)
 	c := &checker{text: rule.Text{Code: code}, strict: level == policy.Strict, imported: map[string][]string{}}
-	if m := coding.FindStringSubmatchIndex(code); m != nil && !utf8Name.MatchString(code[m[2]:m[3]]) {
+	if m := coding().FindStringSubmatchIndex(code); m != nil && !utf8Name().MatchString(code[m[2]:m[3]]) {
 		c.report(m[2], rule.Encoding, "the code declares an encoding other than UTF-8, which changes how it is read; remove the declaration")
 	} else if root := c.parse(); root != nil {
 		c.imports(root)

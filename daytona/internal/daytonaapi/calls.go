@@ -7,9 +7,9 @@ import (
 	"mime/multipart"
 	"net/http"
 	"net/url"
-	"regexp"
 
 	"github.com/sandbox/sandbox/driver"
+	"github.com/sandbox/sandbox/internal/lazy"
 	"github.com/sandbox/sandbox/internal/remote/httpx"
 )
 
@@ -75,7 +75,7 @@ func (c *Client) Get(ctx context.Context, ref string) (Sandbox, error) {
 	return c.sandbox(ctx, request{op: "look up the sandbox", method: http.MethodGet, url: c.URL.String() + "/sandbox/" + ref})
 }
 
-var validID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$`)
+var validID = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$`)
 
 func (c *Client) sandbox(ctx context.Context, r request) (Sandbox, error) {
 	var box Sandbox
@@ -83,7 +83,7 @@ func (c *Client) sandbox(ctx context.Context, r request) (Sandbox, error) {
 	if err := c.do(ctx, r); err != nil {
 		return Sandbox{}, err
 	}
-	if !validID.MatchString(box.ID) {
+	if !validID().MatchString(box.ID) {
 		return Sandbox{}, &Error{Uncertain: true, op: r.op, reason: "the reply has no valid id, so check ServerURL", kind: driver.ErrUnavailable}
 	}
 	box.State, box.ErrorReason = httpx.Excerpt(box.State, c.Key), httpx.Excerpt(box.ErrorReason, c.Key)

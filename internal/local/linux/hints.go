@@ -10,9 +10,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/sandbox/sandbox/driver"
+	"github.com/sandbox/sandbox/internal/lazy"
 	"github.com/sandbox/sandbox/internal/local/level"
 )
 
@@ -25,10 +25,6 @@ func (s *sandbox) guardHint(req *driver.Request, exitCode int, stderr []byte) st
 	return cmp.Or(s.programHint(req, exitCode, stderr), s.coverHint(text), s.base.gitHint(text), s.base.filterHint(text))
 }
 
-func pattern(expr string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
-}
-
 // A complaint is what programs print when they meet a guard, and the advice for it.
 type complaint struct {
 	applies func(*base) bool
@@ -36,7 +32,7 @@ type complaint struct {
 	hint    string
 }
 
-var missingConfig = pattern(`(?im)[\s'"(]/(etc|var/lib)/.*(no such file|permission denied|not found)|(cannot open|no such file|permission denied).*[\s'"]/(etc|var/lib)/`)
+var missingConfig = lazy.Regexp(`(?im)[\s'"(]/(etc|var/lib)/.*(no such file|permission denied|not found)|(cannot open|no such file|permission denied).*[\s'"]/(etc|var/lib)/`)
 
 func atLandlock(b *base) bool { return b.name == level.Landlock }
 
@@ -44,7 +40,7 @@ const orNamespaces = "; use isolation=namespaces, and see sandbox doctor for how
 
 var complaints = []complaint{
 	{
-		func(b *base) bool { return b.Image != nil && !b.Image.Writable }, pattern(`(?i)read-only file system|\bEROFS\b`),
+		func(b *base) bool { return b.Image != nil && !b.Image.Writable }, lazy.Regexp(`(?i)read-only file system|\bEROFS\b`),
 		"the image is read-only (writable_root=false); set writable_root=true, and user=root to install packages",
 	},
 	{
@@ -56,44 +52,44 @@ var complaints = []complaint{
 		"files in the host's /etc and /var/lib are hidden unless they are as a package shipped them; add the path to Mounts (mounts=PATH)",
 	},
 	{
-		func(b *base) bool { return b.policy.NoSetID }, pattern(`(?i)openat2|tar: .*function not implemented`),
+		func(b *base) bool { return b.policy.NoSetID }, lazy.Regexp(`(?i)openat2|tar: .*function not implemented`),
 		"openat2 is refused while a host folder is writable (set_id=false); set set_id=true if no other user can run files from that folder",
 	},
 	{
-		func(b *base) bool { return b.policy.NoSetID }, pattern(`(?i)(chmod|change mode|setting permissions).*operation not permitted`),
+		func(b *base) bool { return b.policy.NoSetID }, lazy.Regexp(`(?i)(chmod|change mode|setting permissions).*operation not permitted`),
 		"files cannot get the set-user-ID or set-group-ID bit while a host folder is writable (set_id=false); if that was the cause, set set_id=true",
 	},
 	{
-		func(b *base) bool { return b.name != level.Process }, pattern(`(?i)ptrace.*not permitted|LeakSanitizer does not work`),
+		func(b *base) bool { return b.name != level.Process }, lazy.Regexp(`(?i)ptrace.*not permitted|LeakSanitizer does not work`),
 		"the sandbox refuses ptrace, which debuggers and leak checks need; no key lifts that, so use another provider",
 	},
 	{
-		atLandlock, pattern(`(?is)/dev/shm.*permission denied|permission denied.*/dev/shm|SemLock.*permission denied|sem_open`),
+		atLandlock, lazy.Regexp(`(?is)/dev/shm.*permission denied|permission denied.*/dev/shm|SemLock.*permission denied|sem_open`),
 		"at isolation landlock, /dev/shm is the host's and is closed; set mounts=/dev/shm:rw to share it",
 	},
 	{
-		atLandlock, pattern(`(?i)(^|[\s'"‘=])/tmp/[^/\s]*['"’:]*\s.*permission denied|permission denied.*[\s'"‘]/tmp/[^/\s]*\s`),
+		atLandlock, lazy.Regexp(`(?i)(^|[\s'"‘=])/tmp/[^/\s]*['"’:]*\s.*permission denied|permission denied.*[\s'"‘]/tmp/[^/\s]*\s`),
 		"at isolation landlock, /tmp is the host's and is closed; have the program use $TMPDIR" + orNamespaces,
 	},
 	{
-		atLandlock, pattern(`(?i)(out of|open|allocate|get a) (a )?pt(y|mx)|/dev/(ptmx|pts/|std(in|out|err)).*permission denied`),
+		atLandlock, lazy.Regexp(`(?i)(out of|open|allocate|get a) (a )?pt(y|mx)|/dev/(ptmx|pts/|std(in|out|err)).*permission denied`),
 		"at isolation landlock, a command cannot open a terminal by name or make one" + orNamespaces,
 	},
 	{
-		func(b *base) bool { return b.policy.NoUnixSockets }, pattern(`(?i)(AF_UNIX|unix[ -]domain|unix socket|(dial|listen) unix).*permission denied`),
+		func(b *base) bool { return b.policy.NoUnixSockets }, lazy.Regexp(`(?i)(AF_UNIX|unix[ -]domain|unix socket|(dial|listen) unix).*permission denied`),
 		"this kernel's Landlock cannot tell a sandbox's Unix sockets from the host's, so all are refused" + orNamespaces,
 	},
 	{
-		func(b *base) bool { return b.policy.NoInternet }, pattern(`(?is)socket.{0,200}(permission denied|EACCES)|(listen|connect) EACCES`),
+		func(b *base) bool { return b.policy.NoInternet }, lazy.Regexp(`(?is)socket.{0,200}(permission denied|EACCES)|(listen|connect) EACCES`),
 		"at isolation landlock, network=false refuses sockets on the loopback too; set network=true to open the host's network" + orNamespaces,
 	},
 	{
-		atLandlock, pattern(`(?i)(semget|msgget|mq_open|ftok).*function not implemented`),
+		atLandlock, lazy.Regexp(`(?i)(semget|msgget|mq_open|ftok).*function not implemented`),
 		"at isolation landlock, System V semaphores and message queues are refused" + orNamespaces,
 	},
 	{
 		func(b *base) bool { return atLandlock(b) && b.identity.Switches() },
-		pattern(`(?i)look up (effective |local )?user ID|cannot find name for user ID|getpwuid|no user exists for uid|uv_os_get_passwd`),
+		lazy.Regexp(`(?i)look up (effective |local )?user ID|cannot find name for user ID|getpwuid|no user exists for uid|uv_os_get_passwd`),
 		"at isolation landlock, a root host's commands run as a user that is not in /etc/passwd; run the host as an ordinary user" + orNamespaces,
 	},
 }
@@ -128,7 +124,7 @@ func (s *sandbox) programHint(req *driver.Request, exitCode int, stderr []byte) 
 
 // shellComplaint matches the last line of a shell, or of env, that could not run
 // a program.
-var shellComplaint = pattern(`['‘]?([^\s:'‘’]+)['’]?: (?:(?:command )?not found|No such file or directory|Permission denied)\r?\n$`)
+var shellComplaint = lazy.Regexp(`['‘]?([^\s:'‘’]+)['’]?: (?:(?:command )?not found|No such file or directory|Permission denied)\r?\n$`)
 
 // hiddenProgramHint says what to mount, if the host has a program of that name
 // which commands cannot use.

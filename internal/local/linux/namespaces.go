@@ -155,9 +155,12 @@ func (n *namespaces) take(ctx context.Context, session bool) (s *sandbox, wasSpa
 		n.unlock()
 		return s, true, nil
 	}
-	t := n.template.hold()
+	t, isTrial := n.template.hold(), !session && n.oneOffs == 1
 	n.unlock()
 	s, err = n.prepare(t, session)
+	if isTrial {
+		n.refill() // so that the first command's sandbox is set up beside it
+	}
 	return s, false, err
 }
 
@@ -175,22 +178,33 @@ func (n *namespaces) Warm() int {
 // refillSoon lets a short command have the cores to itself, unless spares are
 // running out.
 func (n *namespaces) refillSoon() {
+	if !n.refillIfUrgent() {
+		time.AfterFunc(2*time.Millisecond, n.refill)
+	}
+}
+
+// refillIfUrgent reports whether it has left nothing to do.
+func (n *namespaces) refillIfUrgent() bool {
 	select {
 	case n.lock <- struct{}{}:
-		// The first is the trial. The second may be all that the program runs.
-		if len(n.spares) < wantedSpares-1 && n.oneOffs != 2 {
-			n.addSpares()
-			n.unlock()
-			return
-		}
-		n.unlock()
-	default:
-	}
-	time.AfterFunc(2*time.Millisecond, func() {
-		n.lock <- struct{}{}
 		defer n.unlock()
-		n.addSpares()
-	})
+	default:
+		return false
+	}
+	switch {
+	case n.oneOffs == 1: // the trial, which has made its spare
+		return true
+	case n.oneOffs == 2, len(n.spares) >= wantedSpares-1: // the second may be all that the program runs
+		return false
+	}
+	n.addSpares()
+	return true
+}
+
+func (n *namespaces) refill() {
+	n.lock <- struct{}{}
+	defer n.unlock()
+	n.addSpares()
 }
 
 // addSpares does not wait for the spares that it starts, so it costs a caller only
@@ -253,7 +267,7 @@ func (n *namespaces) prepare(t *template, session bool) (*sandbox, error) {
 	if s.network != nil {
 		described.JoinNetwork, files = true, []*os.File{s.network.namespace}
 	}
-	if err := s.start(t.supervisor, t.conn, described.Plan, files...); err != nil {
+	if err := s.start(t.supervisor, t.conn, t.remember(described), files...); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil

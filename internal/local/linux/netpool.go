@@ -42,11 +42,14 @@ func (n *network) close() {
 	n.files.Close()
 }
 
+var tableBuffers = sync.Pool{New: func() any { return new([16 << 10]byte) }}
+
 // appendState appends all that a sandbox could leave behind in the namespace. Any
 // state that outlasts its sockets, such as a connection in TIME_WAIT or a learned
 // route, takes a packet to make, and the loopback counts those.
 func (n *network) appendState(state []byte) ([]byte, error) {
-	var buf [16 << 10]byte
+	buf := tableBuffers.Get().(*[16 << 10]byte)
+	defer tableBuffers.Put(buf)
 	for _, name := range confine.NetworkTables {
 		fd, ok := n.files[name]
 		if !ok {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/sandbox/sandbox/internal/local/confine"
 	"github.com/sandbox/sandbox/internal/local/fault"
 	"github.com/sandbox/sandbox/internal/local/hostview"
+	"github.com/sandbox/sandbox/internal/local/plan"
 	"github.com/sandbox/sandbox/internal/local/spawn"
 )
 
@@ -33,6 +35,7 @@ type template struct {
 	conn       *spawn.Conn
 	root       *confine.Root
 	networks   networkPool
+	plans      sync.Map  // of its sandboxes, by planKind
 	checked    time.Time // when stale last looked at the system's files
 	holds      atomic.Int64
 }
@@ -46,6 +49,21 @@ func (t *template) release() {
 	if t.holds.Add(-1) == 0 {
 		t.conn.Close()
 		t.networks.close()
+	}
+}
+
+// A planKind is all that differs between the plans of one template's sandboxes.
+type planKind struct{ session, joinsNetwork bool }
+
+// remember returns a function like described.Plan, which builds each kind once.
+func (t *template) remember(described confine.Namespaces) func(*confine.Launcher) *plan.Plan {
+	return func(launcher *confine.Launcher) *plan.Plan {
+		kind := planKind{session: launcher == nil, joinsNetwork: described.JoinNetwork}
+		p, ok := t.plans.Load(kind)
+		if !ok {
+			p, _ = t.plans.LoadOrStore(kind, described.Plan(launcher))
+		}
+		return p.(*plan.Plan)
 	}
 }
 

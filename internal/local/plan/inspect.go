@@ -55,6 +55,13 @@ func (p *Plan) JoinedNetwork() int { return int(p.join) }
 // Data returns the bytes that the plan's pointers are offsets into.
 func (p *Plan) Data() []byte { return p.data }
 
+// Clone returns a copy of p that Break can change, as a plan may be sent many times.
+func (p *Plan) Clone() *Plan {
+	c := *p
+	c.code = append([]uint64(nil), p.code...)
+	return &c
+}
+
 // Break makes the instruction at index fail with errno instead of running. Tests
 // inject faults with it.
 func (p *Plan) Break(index int, errno syscall.Errno) {

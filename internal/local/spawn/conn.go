@@ -53,6 +53,7 @@ func newConn(p *plan.Plan) (ours *Conn, theirs *os.File, err error) {
 
 func encode(p *plan.Plan) ([]byte, error) {
 	if BeforeSend != nil {
+		p = p.Clone()
 		BeforeSend(p)
 	}
 	return p.Encode()

@@ -72,9 +72,17 @@ func SocketPair(kind int) (ours, theirs *os.File, err error) {
 	if err != nil {
 		return nil, nil, fault.Unavailable("make a socket: %w", err)
 	}
-	if err := syscall.SetNonblock(fds[0], true); err != nil {
-		_, _ = syscall.Close(fds[0]), syscall.Close(fds[1])
+	if ours, theirs, err = openPair(fds, "socket"); err != nil {
 		return nil, nil, fault.Unavailable("set up a socket: %w", err)
 	}
-	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
+	return ours, theirs, nil
+}
+
+// openPair takes over two descriptors, and gives the first one deadlines.
+func openPair(fds [2]int, name string) (ours, theirs *os.File, err error) {
+	if err := syscall.SetNonblock(fds[0], true); err != nil {
+		_, _ = syscall.Close(fds[0]), syscall.Close(fds[1])
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(fds[0]), name), os.NewFile(uintptr(fds[1]), name), nil
 }

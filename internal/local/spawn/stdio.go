@@ -33,20 +33,27 @@ type Stdio struct {
 func NewStdio() (*Stdio, error) {
 	s := &Stdio{ended: make(chan struct{})}
 	for i := range s.ours {
-		r, w, err := os.Pipe()
-		if err != nil {
+		var err error
+		if s.ours[i], s.Theirs[i], err = newPipe(i == 0); err != nil {
 			s.Close()
 			return nil, fault.Unavailable("make a pipe: %w", err)
-		}
-		if i == 0 {
-			s.ours[i], s.Theirs[i] = w, r
-		} else {
-			s.ours[i], s.Theirs[i] = r, w
 		}
 		// A command of another user must be able to open /dev/stdout.
 		_ = s.Theirs[i].Chmod(0o666)
 	}
 	return s, nil
+}
+
+// newPipe is like os.Pipe, but spares the poller the command's end.
+func newPipe(isInput bool) (ours, theirs *os.File, err error) {
+	ends, err := rawPipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	if isInput {
+		ends[0], ends[1] = ends[1], ends[0]
+	}
+	return openPair(ends, "pipe")
 }
 
 // UseTerminal makes Start move bytes through t in place of the pipes. s then owns t.

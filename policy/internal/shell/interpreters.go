@@ -1,10 +1,10 @@
 package shell
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/sandbox/sandbox/internal/lazy"
 	"github.com/sandbox/sandbox/policy/internal/rule"
 )
 
@@ -43,7 +43,7 @@ func init() {
 		if p := (options{short: "Fvf", inOrder: true}).parse(v.args); len(p.operands) > 0 && !p.has("-f") {
 			program := p.operands[0]
 			c.shellOuts(program)
-			for _, m := range awkOutput.FindAllStringSubmatch(program.text, -1) {
+			for _, m := range awkOutput().FindAllStringSubmatch(program.text, -1) {
 				if m[1] == "|" {
 					c.perhaps(arg{text: m[2], at: program.at, pinned: true})
 				} else {
@@ -212,20 +212,20 @@ func (c *checker) checkerOf(language string) func(string, bool) []rule.Finding {
 	return c.Source(language)
 }
 
-var awkOutput = regexp.MustCompile(`\bprintf?\b(?:[^;}"]|"[^"]*")*?(\||>)\s*"([^"\x00]+)"`)
+var awkOutput = lazy.Regexp(`\bprintf?\b(?:[^;}"]|"[^"]*")*?(\||>)\s*"([^"\x00]+)"`)
 
-var forkLoop = regexp.MustCompile(`\bfork(\(\))? +while\b|\b(loop|while *\(? *(1|[Tt]rue) *\)?)\s*[:{]\s*(os\.)?fork\b`)
+var forkLoop = lazy.Regexp(`\bfork(\(\))? +while\b|\b(loop|while *\(? *(1|[Tt]rue) *\)?)\s*[:{]\s*(os\.)?fork\b`)
 
-var shellOut = regexp.MustCompile(`\b(?:system|popen|execSync|shell_exec|passthru)\s*\(?\s*(?:"([^"\\$\x00]+)"|'([^'\\$\x00]+)')`)
+var shellOut = lazy.Regexp(`\b(?:system|popen|execSync|shell_exec|passthru)\s*\(?\s*(?:"([^"\\$\x00]+)"|'([^'\\$\x00]+)')`)
 
 // shellOuts checks the literal commands that code with no checker plainly hands
 // to a shell.
 func (c *checker) shellOuts(code arg) {
 	code.computed, code.glob, code.whole = false, false, false
-	if forkLoop.MatchString(code.text) {
+	if forkLoop().MatchString(code.text) {
 		c.refuse(code, rule.ForkBomb, "forks in a loop without end")
 	}
-	for _, m := range shellOut.FindAllStringSubmatch(code.text, -1) {
+	for _, m := range shellOut().FindAllStringSubmatch(code.text, -1) {
 		c.spend(len(code.src) / stepCost)
 		c.perhaps(code.with(m[1] + m[2]))
 	}
