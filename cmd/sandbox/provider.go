@@ -12,6 +12,7 @@ import (
 	"github.com/sandbox/sandbox/daytona"
 	"github.com/sandbox/sandbox/docker"
 	"github.com/sandbox/sandbox/internal/config"
+	localdriver "github.com/sandbox/sandbox/internal/local"
 	"github.com/sandbox/sandbox/kubernetes"
 	"github.com/sandbox/sandbox/local"
 	"github.com/sandbox/sandbox/lua"
@@ -27,6 +28,7 @@ type choice struct {
 	name   string
 	origin string // the flag, variable or file that named it, if any did
 	layers []settings
+	oneRun bool // whether the provider is closed after one command
 }
 
 // choose reads the spec given with --provider, or else the environment's.
@@ -46,7 +48,7 @@ func parseChoice(spec, origin string) (choice, error) {
 	if err != nil {
 		return choice{}, fmt.Errorf("%w (from %s)", err, origin)
 	}
-	return choice{name, origin, []settings{keys}}, nil
+	return choice{name: name, origin: origin, layers: []settings{keys}}, nil
 }
 
 // open is like sandbox.Open, which has neither layers nor a way to set Progress.
@@ -56,9 +58,9 @@ func (c choice) open(ctx context.Context, progress func(message string)) (*sandb
 	case "local":
 		return openWith(c, func(cfg local.Config) (*sandbox.Backend, error) {
 			if cfg.Image == "" {
-				return local.New(cfg)
+				return c.newLocal(cfg)
 			}
-			return await(ctx, func() (*sandbox.Backend, error) { return local.New(cfg) }) // It may have to pull.
+			return await(ctx, func() (*sandbox.Backend, error) { return c.newLocal(cfg) }) // It may have to pull.
 		}, local.Config{Progress: progress})
 	case "lua":
 		return openWith(c, lua.New, lua.Config{})
@@ -76,6 +78,17 @@ func (c choice) open(ctx context.Context, progress func(message string)) (*sandb
 		return nil, fmt.Errorf("%w (from %s)", err, c.origin)
 	}
 	return b, nil
+}
+
+func (c choice) newLocal(cfg local.Config) (*sandbox.Backend, error) {
+	if !c.oneRun {
+		return local.New(cfg)
+	}
+	d, err := localdriver.NewForOneRun(localdriver.Config(cfg))
+	if err != nil {
+		return nil, err
+	}
+	return sandbox.NewBackend(d, d.Options()), nil
 }
 
 func openWith[C any](c choice, open func(C) (*sandbox.Backend, error), cfg C) (*sandbox.Backend, error) {

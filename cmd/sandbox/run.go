@@ -128,6 +128,7 @@ func (r *runner) execute(ctx context.Context, args []string) (sandbox.Result, er
 		return notRun, err
 	}
 	defer ports.close()
+	c.oneRun = true
 	b, err := c.open(ctx, r.con.progress)
 	if err != nil {
 		if ctx.Err() != nil {

@@ -28,15 +28,24 @@ type Driver struct {
 
 // New returns a driver at the level that cfg names, or else at the strongest
 // that works.
-func New(cfg Config) (*Driver, error) { return start(cfg, false) }
+func New(cfg Config) (*Driver, error) { return start(cfg, func(*level.Settings) {}) }
 
 // NewSelf is like New, but every command is the running program's own binary,
 // even if that was replaced on disk, and a Request's Args are only its argv.
-func NewSelf(cfg Config) (*Driver, error) { return start(cfg, true) }
+func NewSelf(cfg Config) (*Driver, error) {
+	return start(cfg, func(s *level.Settings) { s.Self = true })
+}
+
+// NewForOneRun is like New, for a program that runs one command and exits. At the
+// namespaces level, that command gets the sandbox whose set-up proved the level, and
+// no other is prepared.
+func NewForOneRun(cfg Config) (*Driver, error) {
+	return start(cfg, func(s *level.Settings) { s.OneRun = true })
+}
 
 var errNoUnix = fault.Unsupported("%s is not supported; use the docker, daytona or cloudflare provider", runtime.GOOS)
 
-func start(cfg Config, self bool) (d *Driver, err error) {
+func start(cfg Config, adjust func(*level.Settings)) (d *Driver, err error) {
 	if runtime.GOOS == "windows" {
 		return nil, errNoUnix
 	}
@@ -52,7 +61,7 @@ func start(cfg Config, self bool) (d *Driver, err error) {
 	if err := s.chooseRoot(cfg); err != nil {
 		return nil, err
 	}
-	s.Self = self
+	adjust(&s.Settings)
 	names := []string{level.Namespaces, level.Landlock, level.Process}
 	if s.isolation != "" {
 		names = []string{s.isolation}

@@ -83,7 +83,9 @@ type Settings struct {
 	// SetID lets commands set the set-user-ID and set-group-ID bits in host folders.
 	SetID bool
 	// Self says that every command is the host's own binary.
-	Self   bool
+	Self bool
+	// OneRun says that the provider is for one command, which is about to run.
+	OneRun bool
 	Logger *slog.Logger
 }
 

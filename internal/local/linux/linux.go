@@ -126,8 +126,13 @@ func (b *base) trial(l level.Level) (err error) {
 		return err
 	}
 	s := opened.(*sandbox)
+	err = s.checkSight()
+	if n, ok := l.(*namespaces); ok && err == nil && b.OneRun {
+		n.unused.Store(s)
+		return nil
+	}
 	defer func() { err = errors.Join(err, s.Close()) }()
-	if err := s.checkSight(); err != nil || b.Self {
+	if err != nil || b.Self {
 		return err
 	}
 	out, err := s.Run(ctx, &driver.Request{Args: []string{"true"}, Stdout: io.Discard, Stderr: io.Discard, Started: func() {}})

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandbox/sandbox/internal/config"
@@ -31,6 +32,8 @@ type namespaces struct {
 	countsSystemV bool
 	// files are written in the root of each template.
 	files []confine.File
+	// unused is the trial's sandbox, if that is kept for the one run.
+	unused atomic.Pointer[sandbox]
 
 	// lock guards the rest. It is a channel so that a wait for it can be canceled.
 	lock     chan struct{}
@@ -116,6 +119,12 @@ func (n *namespaces) unlock() { <-n.lock }
 
 // Open implements [level.Level].
 func (n *namespaces) Open(ctx context.Context, session bool) (_ level.Sandbox, err error) {
+	if s := n.unused.Swap(nil); s != nil {
+		if !session && s.control.Quiet() {
+			return s, nil
+		}
+		_ = s.Close()
+	}
 	// Each spare may have been killed while it waited, and so may the template.
 	for range wantedSpares + 3 {
 		var s *sandbox
@@ -210,7 +219,7 @@ func (n *namespaces) refill() {
 // addSpares does not wait for the spares that it starts, so it costs a caller only
 // the making of some descriptors.
 func (n *namespaces) addSpares() {
-	for n.template != nil && len(n.spares) < min(n.oneOffs, wantedSpares) {
+	for n.template != nil && !n.OneRun && len(n.spares) < min(n.oneOffs, wantedSpares) {
 		s, err := n.prepare(n.template.hold(), false)
 		if err != nil {
 			return
@@ -235,6 +244,9 @@ func (n *namespaces) retire() {
 func (n *namespaces) Close() error {
 	n.lock <- struct{}{}
 	defer n.unlock()
+	if s := n.unused.Swap(nil); s != nil {
+		_ = s.Close()
+	}
 	n.retire()
 	defer n.releaseUID()
 	return n.base.Close()
