@@ -60,6 +60,7 @@ type base struct {
 	// chores are the supervisor's. Each sandbox takes a chown lease on chores.Leased.
 	chores supervisor.Chores
 
+	closing        sync.WaitGroup // for the sandboxes that close in the background
 	supervisorLock sync.Mutex
 	running        *spawn.Supervisor
 }

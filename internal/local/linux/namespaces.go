@@ -242,6 +242,7 @@ func (n *namespaces) retire() {
 
 // Close implements [level.Level].
 func (n *namespaces) Close() error {
+	n.closing.Wait()
 	n.lock <- struct{}{}
 	defer n.unlock()
 	if s := n.unused.Swap(nil); s != nil {

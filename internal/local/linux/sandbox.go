@@ -236,6 +236,15 @@ func (s *sandbox) asUser() func(func() error) error {
 
 // Close implements [level.Sandbox].
 func (s *sandbox) Close() error {
+	// With its processes gone and nothing on the host, only descriptors are left.
+	if s.emptied && s.template != nil && !s.template.root.HasHostFolders() && s.base.cgroups == nil && s.gateway == nil {
+		s.base.closing.Go(func() { _ = s.closeNow() })
+		return nil
+	}
+	return s.closeNow()
+}
+
+func (s *sandbox) closeNow() error {
 	var errs []error
 	if c := s.takeNext(); c != nil {
 		c.close()

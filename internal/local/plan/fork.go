@@ -23,11 +23,12 @@ type birth struct {
 	signals uint64  // those to handle in the default way
 }
 
-// clone starts a process that calls begin(m) on the stack that ends at top. It
-// returns only in the parent.
+// clone starts a process that calls first on the stack that ends at top. It returns
+// only in the parent. Assembly that named a Go function would reach it through a
+// wrapper, which calls the race detector; a function value has none.
 //
 //go:noescape
-func clone(flags, top uintptr, m *Machine) int
+func clone(flags, top uintptr, first func()) int
 
 // fork starts a process that goes on with the plan at m.next, and returns its id or
 // a negative errno.
@@ -40,15 +41,16 @@ func (m *Machine) fork(flags uintptr) int {
 	if flags&syscall.CLONE_VM != 0 {
 		stack = &m.stacks[1]
 	}
-	const arguments = 32 // the room that clone needs above the stack
-	return clone(flags|uintptr(syscall.SIGCHLD), uintptr(unsafe.Pointer(stack))+stackSize-arguments, m)
+	const margin = 16 // for what a call stores above the stack pointer
+	return clone(flags|uintptr(syscall.SIGCHLD), uintptr(unsafe.Pointer(stack))+stackSize-margin, begin)
 }
 
 // begin is the first function of each new process.
 //
 //go:nosplit
 //go:norace
-func begin(m *Machine) {
+func begin() {
+	m := theMachine
 	sys(syscall.SYS_CLOSE, m.birth.parents, 0, 0, 0)
 	for bit := range uintptr(64) {
 		if m.birth.signals>>bit&1 != 0 {

@@ -45,7 +45,11 @@ const (
 	SetSubreaper = 36
 )
 
-// NewMachine returns the machine of a server that is written in Go.
+// theMachine is where a new process finds its machine.
+var theMachine *Machine
+
+// NewMachine returns the machine of a server that is written in Go. A program may
+// have only one.
 func NewMachine() (*Machine, error) {
 	mem, err := syscall.Mmap(-1, 0, int(unsafe.Sizeof(Machine{})), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_NORESERVE)
 	if err != nil {
@@ -55,6 +59,7 @@ func NewMachine() (*Machine, error) {
 	_ = syscall.Madvise(mem, syscall.MADV_NOHUGEPAGE)
 	m := (*Machine)(unsafe.Pointer(&mem[0]))
 	copy(m.reaper.children[:], "/proc/thread-self/children")
+	theMachine = m
 	return m, nil
 }
 

@@ -27,11 +27,11 @@ TEXT ·sys6(SB), NOSPLIT, $0-24
 	MOVQ AX, ret+16(FP)
 	RET
 
-// func clone(flags, top uintptr, m *Machine) int
-TEXT ·clone(SB), NOSPLIT, $8-32
+// func clone(flags, top uintptr, first func()) int
+TEXT ·clone(SB), NOSPLIT, $0-32
 	MOVQ flags+0(FP), DI
 	MOVQ top+8(FP), SI
-	MOVQ m+16(FP), R12
+	MOVQ first+16(FP), R12
 	XORQ DX, DX
 	XORQ R10, R10
 	XORQ R8, R8
@@ -43,8 +43,7 @@ TEXT ·clone(SB), NOSPLIT, $8-32
 	RET
 
 child:
-	// The call is indirect because the linker would take a direct one for recursion.
-	MOVQ R12, 0(SP)
-	MOVQ $·begin(SB), AX
+	MOVQ R12, DX
+	MOVQ (DX), AX
 	CALL AX
 	UNDEF

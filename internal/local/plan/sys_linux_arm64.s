@@ -27,11 +27,11 @@ TEXT ·sys6(SB), NOSPLIT, $0-24
 	MOVD R0, ret+16(FP)
 	RET
 
-// func clone(flags, top uintptr, m *Machine) int
-TEXT ·clone(SB), NOSPLIT, $16-32
+// func clone(flags, top uintptr, first func()) int
+TEXT ·clone(SB), NOSPLIT, $0-32
 	MOVD flags+0(FP), R0
 	MOVD top+8(FP), R1
-	MOVD m+16(FP), R9
+	MOVD first+16(FP), R26
 	MOVD ZR, R2
 	MOVD ZR, R3
 	MOVD ZR, R4
@@ -42,8 +42,6 @@ TEXT ·clone(SB), NOSPLIT, $16-32
 	RET
 
 child:
-	// The call is indirect because the linker would take a direct one for recursion.
-	MOVD R9, 8(RSP)
-	MOVD $·begin(SB), R0
+	MOVD (R26), R0
 	CALL (R0)
 	UNDEF
