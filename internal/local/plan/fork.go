@@ -50,14 +50,19 @@ func (m *Machine) fork(flags uintptr) int {
 //go:nosplit
 //go:norace
 func begin() {
-	m := theMachine
+	theMachine.leaveParent()
+	theMachine.run()
+}
+
+//go:nosplit
+//go:norace
+func (m *Machine) leaveParent() {
 	sys(syscall.SYS_CLOSE, m.birth.parents, 0, 0, 0)
 	for bit := range uintptr(64) {
 		if m.birth.signals>>bit&1 != 0 {
 			m.handle(bit+1, sigDefault)
 		}
 	}
-	m.run()
 }
 
 // spawn forks for the plan just received on conn, and returns the child's id.
