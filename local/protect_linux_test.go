@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -154,6 +155,33 @@ func TestPatternForAWholeFolderStopsNewEntries(t *testing.T) {
 	sh(t, open(t, "namespaces", "workspace="+dir, "protect=a/*/*,.git/*/*"), "touch a/new && echo x > .git/config")
 }
 
+func TestNameAfterAWildcardIsGuardedInEachFolder(t *testing.T) {
+	t.Parallel()
+	needLevel(t, "namespaces")
+	dir := checkout(t)
+	require.NoError(t, os.Mkdir(dir+"/a/closed", 0o555))
+	before := tree(t, dir)
+	for setting, script := range map[string]string{
+		"protect=a/*/.envrc":       "echo x > a/b/.envrc",
+		"protect=a/c*/.envrc":      "trap 'chmod u-w a/closed' EXIT; chmod u+w a/closed && echo x > a/closed/.envrc",
+		"protect=a/*/.git/hooks/*": "mkdir -p a/b/.git/hooks && touch a/b/.git/hooks/new",
+		"hide=*/.env":              "rm -rf keys/.env; echo x > keys/.env",
+	} {
+		p := open(t, "namespaces", "workspace="+dir, setting)
+		assert.False(t, try(t, p, script).Success(), setting)
+		sh(t, p, "touch a/b/other config-alias && rm a/b/other")
+		require.NoError(t, p.Close())
+		assert.Equal(t, before, tree(t, dir), setting)
+	}
+
+	for i := range 2001 {
+		require.NoError(t, os.Mkdir(dir+"/keys/"+strconv.Itoa(i), 0o755))
+	}
+	_, err := sandbox.Open("local?isolation=namespaces&protect=keys/*/.envrc&workspace=" + dir)
+	require.ErrorContains(t, err, "more than 2000 paths")
+	assert.NoDirExists(t, dir+"/keys/0/.envrc")
+}
+
 func TestReadOnlyMountInTheWorkspaceProtects(t *testing.T) {
 	t.Parallel()
 	needLevel(t, "namespaces")
@@ -196,13 +224,18 @@ func TestKilledHostLeavesNoPlaceholder(t *testing.T) {
 	t.Parallel()
 	needLevel(t, "namespaces")
 	dir := publicDir(t)
-	host := startHost(t, "isolation=namespaces&protect=.vscode/tasks.json&hide=.env&workspace="+dir+"&mounts="+os.DevNull+":/workspace/a/null", "echo ready; sleep 60")
+	require.NoError(t, os.Mkdir(dir+"/app", 0o755))
+	before := tree(t, dir)
+	host := startHost(t, "isolation=namespaces&protect=.vscode/tasks.json,ap*/.git/hooks/*&hide=.env&workspace="+dir+"&mounts="+os.DevNull+":/workspace/a/null", "echo ready; sleep 60")
 	require.DirExists(t, dir+"/.env")
+	require.DirExists(t, dir+"/app/.git/hooks")
 	require.NoError(t, host.Process.Kill())
 	assert.Eventually(t, func() bool {
-		entries, err := os.ReadDir(dir)
-		return err == nil && len(entries) == 0
+		left, _ := filepath.Glob(dir + "/*")
+		inside, _ := filepath.Glob(dir + "/app/*")
+		return len(left) == 1 && len(inside) == 0
 	}, time.Minute, 10*time.Millisecond)
+	assert.Equal(t, before, tree(t, dir))
 }
 
 func TestGuardsFollowTheHostsChanges(t *testing.T) {

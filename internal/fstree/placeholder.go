@@ -81,3 +81,26 @@ func RemovePlaceholder(path string) {
 		_ = syscall.Fchmod(fd, uint32(st.Mode)&0o2777) //nolint:unconvert // narrower on macOS
 	}
 }
+
+// RemovePlaceholders calls RemovePlaceholder for an absolute path and its parents. A
+// name with a wildcard also stands for every entry of its folder, unless it is the last.
+func RemovePlaceholders(pattern string) { removeBelow("", pattern) }
+
+// removeBelow takes the names that follow dir, each after a slash.
+func removeBelow(dir, names string) {
+	if names == "" {
+		return
+	}
+	end, wild := 1, false
+	for ; end < len(names) && names[end] != '/'; end++ {
+		wild = wild || names[end] == '*' || names[end] == '?' || names[end] == '['
+	}
+	entries := []string{names[1:end]}
+	if wild && end < len(names) {
+		entries = append(entries, List(dir+"/")...)
+	}
+	for _, entry := range entries {
+		removeBelow(dir+"/"+entry, names[end:])
+		RemovePlaceholder(dir + "/" + entry)
+	}
+}

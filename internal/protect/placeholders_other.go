@@ -20,3 +20,5 @@ func (*Placeholders) Hold(string, string, bool) error {
 func (*Placeholders) Release() {}
 
 func identify(fs.FileInfo) (id fileID, shared bool) { return fileID{}, false }
+
+func isPlaceholder(fs.FileInfo) bool { return false }

@@ -58,15 +58,74 @@ func (r *Rules) Resolve(placeholders *Placeholders) ([]Guard, error) {
 
 // apply adds the guards that one rule stands for.
 func (r *resolution) apply(rule rule) error {
-	if err := r.follow(rule.literalPath(), rule.kind, !rule.isPattern()); err != nil || !rule.isPattern() {
+	if err := r.holdNamed(rule); err != nil || !rule.isPattern() {
 		return err
 	}
-	if folder, ok := rule.wholeFolder(); ok {
-		if err := r.follow(folder, rule.kind, true); err != nil {
+	if err := r.follow(rule.literalPath(), rule.kind, false); err != nil {
+		return err
+	}
+	if !slices.Contains(rule.parts, "**") {
+		if err := r.holdInMatches(rule); err != nil {
 			return err
 		}
 	}
 	return r.match(rule.base, rule.parts, rule.kind)
+}
+
+// holdNamed guards the path that a rule names outright, if any, even if it is missing.
+func (r *resolution) holdNamed(rule rule) error {
+	if !rule.isPattern() {
+		return r.follow(rule.literalPath(), rule.kind, true)
+	}
+	if folder, ok := rule.wholeFolder(); ok {
+		return r.follow(folder, rule.kind, true)
+	}
+	return nil
+}
+
+// holdInMatches does that in each folder that a pattern's wildcards match, for a
+// pattern such as packages/*/.envrc.
+func (r *resolution) holdInMatches(pattern rule) error {
+	at := slices.IndexFunc(pattern.parts, hasWildcard)
+	if at < 0 || at == len(pattern.parts)-1 {
+		return nil
+	}
+	parent := rule{base: pattern.base, parts: pattern.parts[:at]}.literalPath()
+	entries, err := r.list(parent, pattern.kind)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		inner := rule{parent + "/" + entry.Name(), pattern.parts[at+1:], pattern.kind}
+		if !matches(pattern.parts[at], entry.Name()) || !isUsersFolder(inner.base) {
+			continue
+		}
+		if len(r.guards) >= maxGuards { // each placeholder holds a descriptor
+			return config.Invalid("Protect or Hide", "they stand for more than %d paths; name the folders that hold them", maxGuards)
+		}
+		err := r.holdNamed(inner)
+		if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
+			err = r.follow(inner.base, ReadOnly, false) // a command could make it writable
+		}
+		if err == nil {
+			err = r.holdInMatches(inner)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isUsersFolder(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir() && !isPlaceholder(info)
+}
+
+// matches reports whether a name fits one part of a pattern, or is that part.
+func matches(part, name string) bool {
+	fits, _ := path.Match(part, name)
+	return fits || part == name
 }
 
 // add guards a path, unless it has a stronger guard.
@@ -207,7 +266,7 @@ func (r *resolution) match(dir string, parts []string, kind Kind) error {
 			if entry.IsDir() {
 				err = r.match(dir+"/"+entry.Name(), parts, kind)
 			}
-		} else if matches, _ := path.Match(parts[0], entry.Name()); matches || parts[0] == entry.Name() {
+		} else if matches(parts[0], entry.Name()) {
 			err = r.match(dir+"/"+entry.Name(), parts[1:], kind)
 		}
 	}

@@ -143,7 +143,7 @@ func (r *Rules) AddReadOnly(hostPath string) {
 // Empty reports whether there is nothing to guard.
 func (r *Rules) Empty() bool { return len(r.rules) == 0 }
 
-// Paths returns the host paths that may need a placeholder.
+// Paths returns the host paths, some of them patterns, that may need a placeholder.
 func (r *Rules) Paths() (paths []string) {
 	for _, rule := range r.rules {
 		paths = append(paths, rule.literalPath())

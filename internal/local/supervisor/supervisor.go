@@ -102,7 +102,7 @@ type Chores struct {
 	Prefixes []string
 	// Leased are the paths whose chown leases to end.
 	Leased []string
-	// Placeholders are the paths at which, and at whose parents, there may be one.
+	// Placeholders are the paths or patterns at which, and at whose parents, there may be one.
 	Placeholders []string
 }
 
@@ -155,11 +155,7 @@ func cleanUp() {
 		}
 	}
 	for _, path := range split(chores[2]) {
-		for end := len(path); end > 0; end-- {
-			if end == len(path) || path[end] == '/' {
-				fstree.RemovePlaceholder(path[:end])
-			}
-		}
+		fstree.RemovePlaceholders(path)
 	}
 	for _, path := range split(chores[1]) {
 		if lease, err := fstree.OpenLease(path); err == nil {
