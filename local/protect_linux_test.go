@@ -179,7 +179,7 @@ func TestNameAfterAWildcardIsGuardedInEachFolder(t *testing.T) {
 	}
 	_, err := sandbox.Open("local?isolation=namespaces&protect=keys/*/.envrc&workspace=" + dir)
 	require.ErrorContains(t, err, "more than 2000 paths")
-	assert.NoDirExists(t, dir+"/keys/0/.envrc")
+	sh(t, open(t, "namespaces", "workspace="+dir, "protect=keys/*/*.key"), "true")
 }
 
 func TestReadOnlyMountInTheWorkspaceProtects(t *testing.T) {

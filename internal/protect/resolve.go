@@ -86,26 +86,29 @@ func (r *resolution) holdNamed(rule rule) error {
 // holdInMatches does that in each folder that a pattern's wildcards match, for a
 // pattern such as packages/*/.envrc.
 func (r *resolution) holdInMatches(pattern rule) error {
-	at := slices.IndexFunc(pattern.parts, hasWildcard)
-	if at < 0 || at == len(pattern.parts)-1 {
-		return nil
+	at, last := slices.IndexFunc(pattern.parts, hasWildcard), len(pattern.parts)-1
+	if at < 0 || at == last || pattern.parts[last] != "*" && hasWildcard(pattern.parts[last]) {
+		return nil // it ends in no name, as certs/*/*.key does
 	}
 	parent := rule{base: pattern.base, parts: pattern.parts[:at]}.literalPath()
 	entries, err := r.list(parent, pattern.kind)
 	if err != nil {
 		return err
 	}
+	var folders []string
 	for _, entry := range entries {
-		inner := rule{parent + "/" + entry.Name(), pattern.parts[at+1:], pattern.kind}
-		if !matches(pattern.parts[at], entry.Name()) || !isUsersFolder(inner.base) {
-			continue
+		if name := parent + "/" + entry.Name(); matches(pattern.parts[at], entry.Name()) && isUsersFolder(name) {
+			folders = append(folders, name)
 		}
-		if len(r.guards) >= maxGuards { // each placeholder holds a descriptor
-			return config.Invalid("Protect or Hide", "they stand for more than %d paths; name the folders that hold them", maxGuards)
-		}
+	}
+	if len(r.guards)+len(folders) > maxGuards { // each placeholder holds a descriptor
+		return config.Invalid("Protect or Hide", "they stand for more than %d paths; name the folders that hold them", maxGuards)
+	}
+	for _, folder := range folders {
+		inner := rule{folder, pattern.parts[at+1:], pattern.kind}
 		err := r.holdNamed(inner)
 		if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
-			err = r.follow(inner.base, ReadOnly, false) // a command could make it writable
+			err = r.follow(folder, ReadOnly, false) // a command could make it writable
 		}
 		if err == nil {
 			err = r.holdInMatches(inner)
