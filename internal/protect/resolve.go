@@ -83,8 +83,8 @@ func (r *resolution) holdNamed(rule rule) error {
 	return nil
 }
 
-// holdInMatches does that in each folder that a pattern's wildcards match, for a
-// pattern such as packages/*/.envrc.
+// holdInMatches guards the name that ends a pattern such as packages/*/.envrc, in each
+// folder that the wildcards match, even where that name is missing.
 func (r *resolution) holdInMatches(pattern rule) error {
 	at, last := slices.IndexFunc(pattern.parts, hasWildcard), len(pattern.parts)-1
 	if at < 0 || at == last || pattern.parts[last] != "*" && hasWildcard(pattern.parts[last]) {
@@ -120,6 +120,7 @@ func (r *resolution) holdInMatches(pattern rule) error {
 	return nil
 }
 
+// isUsersFolder reports whether name leads to a folder that is not a placeholder.
 func isUsersFolder(name string) bool {
 	info, err := os.Stat(name)
 	return err == nil && info.IsDir() && !isPlaceholder(info)

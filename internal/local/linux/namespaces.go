@@ -192,7 +192,8 @@ func (n *namespaces) refillSoon() {
 	}
 }
 
-// refillIfUrgent reports whether it has left nothing to do.
+// refillIfUrgent adds spares at once if they are running out. It returns false if the
+// caller should add them later.
 func (n *namespaces) refillIfUrgent() bool {
 	select {
 	case n.lock <- struct{}{}:

@@ -97,9 +97,9 @@ var setUpCalls = []uint32{
 	unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_OPEN_TREE, unix.SYS_MOVE_MOUNT, unix.SYS_MOUNT_SETATTR,
 }
 
-// Split returns two programs that together decide as Filter does. The kernel takes
-// long to install a program, so a template installs the larger one once. Each of its
-// sandboxes adds the other, which has setUpCalls and the calls for its own broker.
+// Split returns two programs that together decide as Filter does. Installing a large
+// program is slow, so a template installs inherited once. Each of its sandboxes adds
+// own, which has the rules for setUpCalls and those that ask the sandbox's broker.
 func (p Policy) Split() (inherited, own []unix.SockFilter) {
 	early, late := rules{}, rules{}
 	for call, check := range p.rules() {

@@ -44,7 +44,8 @@ func NewStdio() (*Stdio, error) {
 	return s, nil
 }
 
-// newPipe is like os.Pipe, but spares the poller the command's end.
+// newPipe is like os.Pipe, but registers only our end with Go's poller, which saves
+// several system calls for each command.
 func newPipe(isInput bool) (ours, theirs *os.File, err error) {
 	ends, err := rawPipe()
 	if err != nil {
