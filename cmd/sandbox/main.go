@@ -22,6 +22,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sandbox/sandbox/cmd/sandbox/internal/headstart"
 )
 
 // An exitCode ends the program without a message.
@@ -60,6 +62,7 @@ func main() {
 		code = exitFailure
 	}
 	con.progress("")
+	headstart.Discard()
 	os.Exit(int(code))
 }
 

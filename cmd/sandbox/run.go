@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/cmd/sandbox/internal/headstart"
 	"github.com/sandbox/sandbox/lua"
 )
 
@@ -130,6 +131,7 @@ func (r *runner) execute(ctx context.Context, args []string) (sandbox.Result, er
 	defer ports.close()
 	c.oneRun = true
 	b, err := c.open(ctx, r.con.progress)
+	headstart.Discard()
 	if err != nil {
 		if ctx.Err() != nil {
 			notRun.Reason = sandbox.ReasonCanceled

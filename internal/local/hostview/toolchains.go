@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/sandbox/sandbox/internal/local/symlinks"
 )
 
 // An install root is never shown whole, since that is where tools keep
@@ -112,7 +114,7 @@ func (v *View) addLinkedToolchains(dir string) {
 		return
 	}
 	v.searched = append(v.searched, dir)
-	for _, target := range linkTargets(dir) {
+	for _, target := range symlinks.Targets(dir) {
 		if !filepath.IsAbs(target) {
 			target = filepath.Join(dir, target)
 		}
@@ -123,32 +125,6 @@ func (v *View) addLinkedToolchains(dir string) {
 			}
 		}
 	}
-}
-
-// linkTargets returns where the links in dir lead, in order, if that may be a
-// program in another folder. Every New reads hundreds, so this does no more than that.
-func linkTargets(dir string) (targets []string) {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return nil
-	}
-	defer root.Close()
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil
-	}
-	defer f.Close()
-	entries, _ := f.ReadDir(-1)
-	for _, entry := range entries {
-		if entry.Type() != os.ModeSymlink || strings.HasSuffix(entry.Name(), ".gz") { // a manual page
-			continue
-		}
-		if target, err := root.Readlink(entry.Name()); err == nil && strings.Contains(target, "/") {
-			targets = append(targets, target)
-		}
-	}
-	slices.Sort(targets)
-	return targets
 }
 
 // Install returns the paths to mount so that a hidden program runs: the parts of

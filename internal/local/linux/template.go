@@ -118,6 +118,7 @@ func (n *namespaces) newTemplate(ctx context.Context) (*template, error) {
 
 // buildRoot gives a new template its ids, and waits for it to build its root.
 func (n *namespaces) buildRoot(ctx context.Context, t *template) error {
+	build := confine.Template(t.conn.Plan(), t.root, n.templateFilter) // while the process is being forked
 	ready, err := t.conn.AwaitReady(ctx)
 	if err != nil {
 		return err
@@ -129,7 +130,7 @@ func (n *namespaces) buildRoot(ctx context.Context, t *template) error {
 	if err := asroot.WriteMaps(ready.Sender, n.uid < 0, fmt.Sprintln(confine.UserID, uid, 1), fmt.Sprintln(confine.UserID, gid, 1)); err != nil {
 		return err
 	}
-	if err := t.conn.Resume(confine.Template(t.conn.Plan(), t.root, n.templateFilter)); err != nil {
+	if err := t.conn.Resume(build); err != nil {
 		return fault.Unavailable("build the sandbox's root: %w", err)
 	}
 	_, err = t.conn.AwaitReady(ctx)

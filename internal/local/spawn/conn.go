@@ -35,13 +35,17 @@ type Conn struct {
 	plan *plan.Plan // the one that the process is running
 }
 
+func connTo(file *os.File, p *plan.Plan) *Conn {
+	raw, _ := file.SyscallConn()
+	return &Conn{file: file, raw: raw, plan: p}
+}
+
 func newConn(p *plan.Plan) (ours *Conn, theirs *os.File, err error) {
 	file, theirs, err := SocketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return nil, nil, err
 	}
-	c := &Conn{file: file, plan: p}
-	c.raw, _ = file.SyscallConn()
+	c := connTo(file, p)
 	// With this option the kernel tells each sender's id, as the host numbers it.
 	_ = c.raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PASSCRED, 1) })
 	if err != nil {

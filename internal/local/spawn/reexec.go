@@ -7,10 +7,10 @@ import (
 	"os/exec"
 	"runtime"
 	"runtime/debug"
-	"strings"
 	"syscall"
 
 	"github.com/sandbox/sandbox/internal/local/fault"
+	"github.com/sandbox/sandbox/internal/local/reexec"
 	"github.com/sandbox/sandbox/internal/local/supervisor"
 )
 
@@ -33,11 +33,10 @@ func OwnBinary() (string, error) {
 		}
 	}
 	if runtime.GOOS == "linux" {
-		const self = "/proc/self/exe"
-		if _, err := os.Stat(self); err != nil {
+		if _, err := os.Stat(reexec.Self); err != nil {
 			return "", fault.Unavailable("find this program, to execute it as the supervisor (is /proc mounted?): %w", err)
 		}
-		return self, nil
+		return reexec.Self, nil
 	}
 	path, err := os.Executable()
 	if err != nil {
@@ -54,14 +53,8 @@ func Reexec(role string, conn *os.File) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	env := []string{supervisor.RoleVariable + "=" + role, "GOMAXPROCS=1"}
-	for _, entry := range os.Environ() {
-		if strings.HasPrefix(entry, "LD_LIBRARY_PATH=") || strings.HasPrefix(entry, "DYLD_LIBRARY_PATH=") {
-			env = append(env, entry)
-		}
-	}
 	return &exec.Cmd{
-		Path: path, Args: []string{role}, Env: env, Dir: "/",
+		Path: path, Args: []string{role}, Env: reexec.Environment(role), Dir: "/",
 		ExtraFiles: []*os.File{conn}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}, nil
 }

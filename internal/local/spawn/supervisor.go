@@ -4,11 +4,13 @@ package spawn
 
 import (
 	"context"
-	"os/exec"
+	"errors"
+	"os"
 	"syscall"
 	"time"
 
 	"github.com/sandbox/sandbox/internal/local/fault"
+	"github.com/sandbox/sandbox/internal/local/reexec"
 	"github.com/sandbox/sandbox/internal/local/supervisor"
 )
 
@@ -21,37 +23,33 @@ type Supervisor struct {
 	// only that long to finish.
 	Abandoned context.Context
 
-	cmd  *exec.Cmd
-	dead chan struct{}
+	process *os.Process
+	dead    chan struct{}
 }
 
 const abandonAfter = time.Second
 
 // StartSupervisor executes this program again as a supervisor.
 func StartSupervisor(chores supervisor.Chores) (*Supervisor, error) {
-	conn, theirs, err := newConn(nil)
-	if err != nil {
+	if _, err := OwnBinary(); err != nil {
 		return nil, err
 	}
-	defer theirs.Close()
-	cmd, err := Reexec(supervisor.Supervisor, theirs)
+	started, err := reexec.StartSupervisor()
 	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-	cmd.Env = append(cmd.Env, chores.Entry())
-	if err := cmd.Start(); err != nil {
-		conn.Close()
 		return nil, fault.Unavailable("execute this program again as the supervisor: %w", err)
 	}
 	abandoned, abandon := context.WithCancel(context.Background())
-	dead := make(chan struct{})
+	s := &Supervisor{Conn: connTo(started.Conn, nil), Abandoned: abandoned, process: started.Process, dead: make(chan struct{})}
 	go func() {
-		_ = cmd.Wait() // which fails if the host ignores SIGCHLD, but still waits
-		close(dead)
+		_, _ = s.process.Wait() // which fails if the host ignores SIGCHLD, but still waits
+		close(s.dead)
 		time.AfterFunc(abandonAfter, abandon)
 	}()
-	return &Supervisor{Conn: conn, Abandoned: abandoned, cmd: cmd, dead: dead}, nil
+	_ = started.Conn.SetWriteDeadline(time.Now().Add(Patience))
+	if err := s.Conn.sendInPackets([]byte(chores.Line())); err != nil {
+		return nil, errors.Join(fault.Unavailable("start the supervisor: %w", err), s.Stop())
+	}
+	return s, nil
 }
 
 // Alive reports whether the process is running. A supervisor never sends
@@ -61,12 +59,12 @@ func (s *Supervisor) Alive() bool { return s.Conn.Quiet() }
 // Stop returns once the supervisor has ended its processes and cleaned up.
 func (s *Supervisor) Stop() error {
 	s.Conn.Close()
-	_ = s.cmd.Process.Signal(syscall.SIGCONT) // in case something has stopped it
+	_ = s.process.Signal(syscall.SIGCONT) // in case something has stopped it
 	select {
 	case <-s.dead:
 		return nil
 	case <-time.After(Patience):
-		_ = s.cmd.Process.Kill()
+		_ = s.process.Kill()
 		return fault.Unavailable("the supervisor did not end within %v, and was killed", Patience)
 	}
 }

@@ -8,13 +8,16 @@ import (
 	"syscall"
 )
 
-// runJanitor keeps the set of process groups that the host names, in lines of
-// "+id" and "-id", and kills those left when the host is gone.
+// runJanitor reads its chores, and then keeps the set of process groups that the host
+// names in lines of "+id" and "-id". It kills those left when the host is gone.
 func runJanitor() {
 	closeInherited()
+	var chores string
 	groups := map[int]bool{}
 	readRecords(conn, '\n', func(line string) bool {
-		if id := atoi(line); id > 1 {
+		if chores == "" {
+			chores = line
+		} else if id := atoi(line); id > 1 {
 			groups[id] = true
 		} else {
 			delete(groups, -id)
@@ -24,7 +27,7 @@ func runJanitor() {
 	for id := range groups {
 		_ = syscall.Kill(-id, syscall.SIGKILL)
 	}
-	cleanUp()
+	cleanUp(chores)
 }
 
 // A Launch is what the Launcher is to become.

@@ -42,6 +42,11 @@ func runSupervisor() {
 	c := &children{started: map[int]bool{}, more: make(chan struct{}, 1), done: make(chan struct{})}
 	go c.reap()
 	makeForksLean(machine)
+	var chores string
+	readRecords(conn, '\n', func(line string) bool {
+		chores = line
+		return false
+	})
 
 	// Package initialization is locked to the main thread, as Start needs.
 	for machine.Receive(conn) {
@@ -61,7 +66,7 @@ func runSupervisor() {
 	c.mu.Unlock()
 	close(c.more)
 	<-c.done
-	cleanUp()
+	cleanUp(chores)
 }
 
 func (c *children) reap() {

@@ -1,0 +1,64 @@
+// Package symlinks reads where the links in a folder of programs lead. Every new
+// provider reads hundreds, which takes a few milliseconds.
+//
+// A program may use it while its other packages are still being initialized. So it
+// imports little more than os, which Go initializes early.
+package symlinks
+
+import (
+	"os"
+	"slices"
+	"sync"
+)
+
+// ahead has, by folder, a channel that delivers what ReadAhead has read there.
+var ahead sync.Map
+
+// ReadAhead reads folders in the background, each for one later call of [Targets].
+func ReadAhead(dirs ...string) {
+	results := make([]chan []string, len(dirs))
+	for i, dir := range dirs {
+		results[i] = make(chan []string, 1)
+		ahead.Store(dir, results[i])
+	}
+	go func() {
+		for i, dir := range dirs {
+			results[i] <- read(dir)
+		}
+	}()
+}
+
+// Targets returns where the links in dir lead, in order, if that may be a program in
+// another folder.
+func Targets(dir string) []string {
+	if result, ok := ahead.LoadAndDelete(dir); ok {
+		return <-result.(chan []string)
+	}
+	return read(dir)
+}
+
+func read(dir string) (targets []string) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil
+	}
+	defer root.Close()
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	entries, _ := f.ReadDir(-1)
+	for _, entry := range entries {
+		if entry.Type() != os.ModeSymlink || isManualPage(entry.Name()) {
+			continue
+		}
+		if target, err := root.Readlink(entry.Name()); err == nil && slices.Contains([]byte(target), '/') {
+			targets = append(targets, target)
+		}
+	}
+	slices.Sort(targets)
+	return targets
+}
+
+func isManualPage(name string) bool { return name[max(len(name)-3, 0):] == ".gz" }
