@@ -10,7 +10,6 @@ package confine
 import (
 	"fmt"
 	"net/netip"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -33,7 +32,6 @@ const (
 const (
 	FileRoot     = "root"
 	FileMounts   = "mounts"
-	FileNetwork  = "network"
 	FileListener = "listener"
 )
 
@@ -69,9 +67,8 @@ func Template(start *plan.Plan, root *Root, inherited Filter) *plan.Plan {
 type Namespaces struct {
 	Root    *Root
 	Network bool
-	// JoinNetwork says that plan.File(1) is a namespace from [Network], to use in
-	// place of a new one.
-	JoinNetwork bool
+	// InSlot says that it is forked by a [Slot], and not by the template itself.
+	InSlot bool
 	// Listeners are handed to the host's gateway. There are none without an allow list.
 	Listeners []netip.AddrPort
 	Disk      int64
@@ -83,38 +80,22 @@ type Namespaces struct {
 	SystemV bool
 }
 
+// A sandbox always has new private namespaces. The reusable ones, and its network's,
+// are new unless a slot provides them.
+const (
+	privateNamespaces  = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC
+	reusableNamespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
+)
+
 // Plan returns the plan of the sandbox's PID 1. With a launcher, the sandbox runs
 // one command. Without, it is a session's. Either way its Ready report comes with
 // a descriptor of its root.
 func (n Namespaces) Plan(launcher *Launcher) *plan.Plan {
-	flags := uint64(unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP)
-	ownNetwork := !n.Network && !n.JoinNetwork
-	if ownNetwork {
-		flags |= unix.CLONE_NEWNET
+	p := plan.New(n.cloneFlags())
+	if !n.InSlot {
+		n.setUpReusable(p)
 	}
-	p := plan.New(flags)
-	if n.JoinNetwork {
-		p.JoinNetwork(1)
-		p.Step("close the network namespace's descriptor")
-		p.Close(plan.File(1))
-	}
-	p.Step(StepMapUser)
-	uid, gid := n.Root.ids()
-	writeFile(p, "/proc/self/setgroups", "deny")
-	writeFile(p, "/proc/self/uid_map", fmt.Sprintf("%d %d 1", uid, UserID))
-	writeFile(p, "/proc/self/gid_map", fmt.Sprintf("%d %d 1", gid, UserID))
-	p.Step("hide this process from the command")
-	p.Call(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
-	p.Call(unix.SYS_SETSID)
-
 	n.Root.mountPrivate(p, n.Disk)
-	if !n.Network {
-		p.Step("name the host")
-		p.Call(unix.SYS_SETHOSTNAME, hostname, len(hostname))
-	}
-	if ownNetwork {
-		setUpNetwork(p, n.Listeners)
-	}
 	if n.Root.HasHostFolders() {
 		p.Step("let the host add covers")
 		p.Hand(FileMounts, p.Get(unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/self/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC))
@@ -128,7 +109,7 @@ func (n Namespaces) Plan(launcher *Launcher) *plan.Plan {
 	p.Step("open the root for the host")
 	root := p.Get(unix.SYS_OPENAT, unix.AT_FDCWD, "/", unix.O_PATH|unix.O_CLOEXEC)
 	p.Hand(FileRoot, root)
-	Privileges{DropBounds: true, UID: SameUser, Keep: NoCapability}.drop(p)
+	Privileges{DropBounds: !n.InSlot, UID: SameUser, Keep: NoCapability}.drop(p)
 	sealNamespaces(p, n.LandlockABI, root)
 	n.Filter.install(p)
 	if launcher == nil {
@@ -140,27 +121,31 @@ func (n Namespaces) Plan(launcher *Launcher) *plan.Plan {
 	return p
 }
 
-// SocketTable is the one of NetworkTables that begins with the count of sockets.
-const SocketTable = "sockstat"
-
-// NetworkTables are the files of /proc/net that show what a command can change in
-// a network namespace.
-var NetworkTables = []string{SocketTable, "dev", "snmp", "netstat", "snmp6", "rt6_stats", "ip6_flowlabel"}
-
-// Network returns the plan of a short-lived child of the template, which makes a
-// network namespace for sandboxes to join. It hands the host that and its tables.
-func Network(listeners []netip.AddrPort, ipv6 bool) *plan.Plan {
-	p := plan.New(unix.CLONE_NEWNET)
-	setUpNetwork(p, listeners)
-	p.Step("let the host see whether a sandbox has used the namespace")
-	p.Hand(FileNetwork, p.Get(unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/self/ns/net", unix.O_RDONLY|unix.O_CLOEXEC))
-	for _, table := range NetworkTables {
-		if ipv6 || !strings.Contains(table, "6") {
-			p.Hand(table, p.Get(unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/self/net/"+table, unix.O_RDONLY|unix.O_CLOEXEC))
-		}
+func (n Namespaces) cloneFlags() uint64 {
+	switch {
+	case n.InSlot:
+		return privateNamespaces
+	case n.Network:
+		return privateNamespaces | reusableNamespaces
 	}
-	p.Ready()
-	return p
+	return privateNamespaces | reusableNamespaces | unix.CLONE_NEWNET
+}
+
+// setUpReusable sets up the namespaces that a slot can provide.
+func (n Namespaces) setUpReusable(p *plan.Plan) {
+	p.Step(StepMapUser)
+	uid, gid := n.Root.ids()
+	writeFile(p, "/proc/self/setgroups", "deny")
+	writeFile(p, "/proc/self/uid_map", fmt.Sprintf("%d %d 1", uid, UserID))
+	writeFile(p, "/proc/self/gid_map", fmt.Sprintf("%d %d 1", gid, UserID))
+	p.Step("hide this process from the command")
+	p.Call(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
+	p.Call(unix.SYS_SETSID)
+	if !n.Network {
+		p.Step("name the host")
+		p.Call(unix.SYS_SETHOSTNAME, hostname, len(hostname))
+		setUpNetwork(p, n.Listeners)
+	}
 }
 
 func setUpNetwork(p *plan.Plan, listeners []netip.AddrPort) {
@@ -229,9 +214,11 @@ func forkUnderReaper(p *plan.Plan, options int) {
 	p.Reap(options)
 }
 
+const stepServe = "serve the host"
+
 // serve reports to the host, and then forks for each plan that arrives.
 func serve(p *plan.Plan) {
-	p.Step("serve the host")
+	p.Step(stepServe)
 	p.Ready()
 	p.Serve()
 }

@@ -107,13 +107,13 @@ func TestNamespacesWithAHostWorkspace(t *testing.T) {
 		"The seccomp filter", filters)
 }
 
-func TestNetworkNamespace(t *testing.T) {
-	joined := listing.Plan(confine.Namespaces{Root: systemRoot(), Disk: 1 << 30, JoinNetwork: true}.Plan(launcher(2)))
-	joined, _, _ = strings.Cut(joined, confine.StepMapUser)
-	golden(t, "network",
-		"The template makes a namespace for sandboxes to join, here with an allow list",
-		listing.Plan(confine.Network([]netip.AddrPort{netip.MustParseAddrPort("0.0.0.0:443")}, true)),
-		"A sandbox that joins it begins like this, and goes on as in namespaces.txt", joined)
+func TestSlot(t *testing.T) {
+	inSlot := confine.Namespaces{Root: systemRoot(), Disk: 1 << 30, InSlot: true, LandlockABI: confine.ABIScopes, SystemV: true}
+	inSlot.Filter = filter(seccomp.Policy{})
+	golden(t, "slot",
+		"The template forks a slot, here with an allow list",
+		listing.Plan(confine.Slot(systemRoot(), []netip.AddrPort{netip.MustParseAddrPort("0.0.0.0:443")}, true)),
+		"The slot forks a sandbox for one command", listing.Plan(inSlot.Plan(launcher(1))))
 }
 
 func TestLandlock(t *testing.T) {

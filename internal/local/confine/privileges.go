@@ -26,17 +26,13 @@ type Privileges struct {
 	Keep int
 }
 
+const stepPrivileges = "drop privileges"
+
 // drop leaves a process no other privilege than pr says, and no way to gain any.
 func (pr Privileges) drop(p *plan.Plan) {
-	p.Step("drop privileges")
+	p.Step(stepPrivileges)
 	if pr.DropBounds {
-		for capability := range unix.CAP_LAST_CAP + 1 {
-			if capability != pr.Keep {
-				// An older kernel lacks the last ones. With no_new_privs, which
-				// must succeed below, no capability in the set can be gained.
-				p.Try(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
-			}
-		}
+		dropBounds(p, pr.Keep)
 	}
 	var caps [2]unix.CapUserData
 	if pr.Keep != NoCapability {
@@ -53,6 +49,17 @@ func (pr Privileges) drop(p *plan.Plan) {
 		p.Call(unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, pr.Keep)
 	}
 	p.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+}
+
+// dropBounds empties the bounding set, but for the capability to keep.
+func dropBounds(p *plan.Plan, keep int) {
+	for capability := range unix.CAP_LAST_CAP + 1 {
+		if capability != keep {
+			// An older kernel lacks the last ones. With no_new_privs, which every
+			// sandbox must set, no capability in the set can be gained.
+			p.Try(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+		}
+	}
 }
 
 func become(p *plan.Plan, id int) {

@@ -41,8 +41,8 @@ type Sandbox struct {
 	// AsUser, if not nil, makes a call as its user, who is not the host's. Root in a
 	// container may not trace that user's processes.
 	AsUser func(func() error) error
-	// ReaperInside says that a one-off run's reaper is in that count.
-	ReaperInside bool
+	// Helpers is how many processes of ours are in that count during a one-off run.
+	Helpers int64
 	// Scratch is the host's folder whose size counts against Disk, if there is one.
 	Scratch string
 	// TmpfsUsed, if not nil, returns the bytes in the tmpfs that holds its folders.
@@ -98,10 +98,8 @@ func (s Sandbox) kernelCounts() bool { return s.OwnUser && !s.Session }
 func (s Sandbox) processRlimit(c *Command, others int) Rlimit {
 	var limit int64
 	switch {
-	case s.kernelCounts() && s.ReaperInside:
-		limit = Scale(c.Limits.Processes, 1, 1)
 	case s.kernelCounts():
-		limit = c.Limits.Processes
+		limit = Scale(c.Limits.Processes, 1, s.Helpers)
 	case s.OwnUser:
 		// A backstop, with room for a reaper above each process.
 		limit = Scale(s.Limits.Processes, 2, 2*int64(others)+64)

@@ -275,13 +275,13 @@ func (n *namespaces) prepare(t *template, session bool) (*sandbox, error) {
 	// Through a shared folder, a command could pass its view of a namespace to
 	// another sandbox, which could then watch the namespace's next user.
 	if !session && !n.Network && !t.root.HasHostFolders() {
-		s.borrowNetwork(&t.networks)
+		s.borrowSlot(&t.slots)
 	}
-	var files []*os.File
-	if s.network != nil {
-		described.JoinNetwork, files = true, []*os.File{s.network.namespace}
+	parent := t.conn
+	if s.slot != nil {
+		parent, described.InSlot = s.slot.conn, true
 	}
-	if err := s.start(t.supervisor, t.conn, t.remember(described), files...); err != nil {
+	if err := s.start(t.supervisor, parent, t.remember(described)); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil

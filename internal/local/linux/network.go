@@ -81,12 +81,12 @@ func (s *sandbox) serveListeners(files spawn.Handed) error {
 	if len(s.base.listeners) == 0 {
 		return nil
 	}
-	if s.network != nil {
+	if s.slot != nil {
 		names := []string{confine.FileDNS}
 		for _, addr := range s.base.listeners {
 			names = append(names, addr.String())
 		}
-		if err := s.network.addListeners(files, names); err != nil {
+		if err := s.slot.network.addListeners(files, names); err != nil {
 			return err
 		}
 	}

@@ -47,7 +47,7 @@ type sandbox struct {
 
 	template *template // nil without namespaces
 	coverer  *coverer  // nil unless those show a writable host folder
-	network  *network  // nil unless it has one from the template's pool
+	slot     *slot     // nil unless it has one from the template's pool
 	// emptied says that a one-off command has ended, with all of its processes.
 	emptied    bool
 	supervisor *spawn.Supervisor
@@ -142,7 +142,7 @@ func (s *sandbox) await(ctx context.Context) error {
 	}
 	watched := limits.Sandbox{
 		Limits: s.base.Limits, Session: s.session, Proc: s.proc, Scratch: s.scratch,
-		OwnUser: s.base.ownUser, AsUser: s.asUser(), ReaperInside: s.base.name == level.Namespaces,
+		OwnUser: s.base.ownUser, AsUser: s.asUser(), Helpers: s.helpers(),
 	}
 	if s.hasTmpfs() {
 		watched.TmpfsUsed = s.tmpfsUsed
@@ -162,6 +162,18 @@ func (s *sandbox) await(ctx context.Context) error {
 		s.prepareNext()
 	}
 	return nil
+}
+
+// helpers returns how many processes of ours share a one-off command's user and its
+// user namespace.
+func (s *sandbox) helpers() int64 {
+	switch {
+	case s.slot != nil:
+		return 2 // the slot and the reaper
+	case s.base.name == level.Namespaces:
+		return 1
+	}
+	return 0
 }
 
 // proc returns the /proc that shows the sandbox's processes. It is opened on

@@ -34,7 +34,7 @@ type template struct {
 	supervisor *spawn.Supervisor
 	conn       *spawn.Conn
 	root       *confine.Root
-	networks   networkPool
+	slots      slotPool
 	plans      sync.Map  // of its sandboxes, by planKind
 	checked    time.Time // when stale last looked at the system's files
 	holds      atomic.Int64
@@ -48,17 +48,17 @@ func (t *template) hold() *template {
 func (t *template) release() {
 	if t.holds.Add(-1) == 0 {
 		t.conn.Close()
-		t.networks.close()
+		t.slots.close()
 	}
 }
 
 // A planKind is all that differs between the plans of one template's sandboxes.
-type planKind struct{ session, joinsNetwork bool }
+type planKind struct{ session, inSlot bool }
 
 // remember returns a function like described.Plan, which builds each kind once.
 func (t *template) remember(described confine.Namespaces) func(*confine.Launcher) *plan.Plan {
 	return func(launcher *confine.Launcher) *plan.Plan {
-		kind := planKind{session: launcher == nil, joinsNetwork: described.JoinNetwork}
+		kind := planKind{session: launcher == nil, inSlot: described.InSlot}
 		p, ok := t.plans.Load(kind)
 		if !ok {
 			p, _ = t.plans.LoadOrStore(kind, described.Plan(launcher))
@@ -94,7 +94,7 @@ func (n *namespaces) newTemplate(ctx context.Context) (*template, error) {
 		return nil, err
 	}
 	t := &template{supervisor: sup, checked: time.Now()}
-	t.networks.make = func(ctx context.Context) (*network, error) { return n.newNetwork(ctx, t) }
+	t.slots.make = func(ctx context.Context) (*slot, error) { return n.newSlot(ctx, t) }
 	if t.root, err = n.describeRoot(); err != nil {
 		return nil, err
 	}

@@ -33,11 +33,12 @@ var signatures = map[uintptr]string{
 }
 
 var operations = map[string]string{
-	"ready":   "report to the host that it is ready",
-	"started": "tell the host the time",
-	"reap":    "fork; the parent stays as the reaper, and the child goes on",
-	"serve":   "fork a process for each plan that the host sends",
-	"await":   "wait for the next plan",
+	"ready":         "report to the host that it is ready",
+	"started":       "tell the host the time",
+	"reap":          "fork; the parent stays as the reaper, and the child goes on",
+	"serve":         "fork a process for each plan that the host sends",
+	"serve in turn": "fork a process for each plan that the host sends, one at a time, and report its end",
+	"await":         "wait for the next plan",
 }
 
 type printer struct {
@@ -51,9 +52,6 @@ func Plan(p *plan.Plan) string {
 	out := &printer{data: p.Data()}
 	if p.CloneFlags() != 0 {
 		fmt.Fprintf(out, "cloned with %s\n", bits(p.CloneFlags(), cloneFlags))
-	}
-	if file := p.JoinedNetwork(); file != 0 {
-		fmt.Fprintf(out, "cloned in the network namespace fd%d\n", file)
 	}
 	step := ""
 	instructions := p.Instructions()

@@ -70,14 +70,8 @@ func (m *Machine) leaveParent() {
 //go:nosplit
 //go:norace
 func (m *Machine) spawn(conn uintptr, changedSignals uint64) int {
-	pid := 0
-	if join := m.words[headJoin]; join != 0 {
-		pid = sys(sysSetns, m.slots[join], syscall.CLONE_NEWNET, 0, 0)
-	}
-	if pid == 0 {
-		m.next, m.birth.parents, m.birth.signals = 0, conn, changedSignals
-		pid = m.fork(m.words[headClone])
-	}
+	m.next, m.birth.parents, m.birth.signals = 0, conn, changedSignals
+	pid := m.fork(m.words[headClone])
 	if pid < 0 {
 		m.refuse(pid)
 	} else {

@@ -23,7 +23,7 @@ type Value struct {
 	IsSlot, IsPointer bool
 }
 
-var opNames = [...]string{"store", "relocate", "attach", "ready", "started", "reap", "serve", "await", "exec", "fail"}
+var opNames = [...]string{"store", "relocate", "attach", "ready", "started", "reap", "serve", "serve in turn", "await", "exec", "fail"}
 
 // Instructions returns the plan's instructions in order.
 func (p *Plan) Instructions() []Instruction {
@@ -48,9 +48,6 @@ func (p *Plan) Instructions() []Instruction {
 
 // CloneFlags returns the flags that the plan's process is cloned with.
 func (p *Plan) CloneFlags() uint64 { return p.clone }
-
-// JoinedNetwork returns the file that was given to JoinNetwork, or 0.
-func (p *Plan) JoinedNetwork() int { return int(p.join) }
 
 // Data returns the bytes that the plan's pointers are offsets into.
 func (p *Plan) Data() []byte { return p.data }

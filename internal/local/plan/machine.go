@@ -136,7 +136,9 @@ func (m *Machine) run() {
 		case opReap:
 			r = m.reap()
 		case opServe:
-			m.serve()
+			m.serve(false)
+		case opServeInTurn:
+			m.serve(true)
 		case opAwait:
 			m.await()
 			continue

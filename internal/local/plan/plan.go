@@ -25,8 +25,7 @@ const (
 	headSize   = 0 // of the whole plan, in bytes
 	headCount  = 1 // of instructions
 	headClone  = 2 // the flags that its process is cloned with
-	headJoin   = 3 // the file that is a network namespace to clone it in, or 0
-	headWords  = 4
+	headWords  = 3
 	inCode     = 0 // a system call's number, or an op
 	inKinds    = 1 // two bits for each argument, then mayFail
 	inResult   = 2 // the slot that takes the result
@@ -46,6 +45,7 @@ const (
 	opStarted
 	opReap
 	opServe
+	opServeInTurn
 	opAwait
 	opExec
 	opFail
@@ -97,7 +97,6 @@ func (a Arg) Plus(n int) Arg { return Arg{a.kind, a.value + uint64(n)} }
 // a Failed report.
 type Plan struct {
 	clone    uint64
-	join     uint64
 	code     []uint64
 	data     []byte
 	steps    []string
@@ -117,10 +116,6 @@ func New(cloneFlags uint64) *Plan {
 	}
 	return p
 }
-
-// JoinNetwork has the process cloned in the network namespace that is File(i). The
-// server stays in it, so the server's other plans must join or make one too.
-func (p *Plan) JoinNetwork(i int) { p.join = uint64(i) }
 
 // Step names what the instructions that follow are for.
 func (p *Plan) Step(name string) { p.step = name }
@@ -222,6 +217,10 @@ func (p *Plan) Reap(options int) { p.add(opReap, 0, resultSlot, []any{options}) 
 // namespace and sends Empty.
 func (p *Plan) Serve() { p.add(opServe, 0, resultSlot, nil) }
 
+// ServeInTurn is like Serve, but waits for the end of each process that it starts,
+// and then sends Empty.
+func (p *Plan) ServeInTurn() { p.add(opServeInTurn, 0, resultSlot, nil) }
+
 // Await reads another plan from the connection and goes on with that. Files and
 // results keep their values.
 func (p *Plan) Await() { p.add(opAwait, 0, resultSlot, nil) }
@@ -284,7 +283,6 @@ func (p *Plan) arg(v any) Arg {
 // awaits p. It starts a plan that is larger than MaxPacket.
 func (p *Plan) Loader() *Plan {
 	loader := New(p.clone)
-	loader.join = p.join
 	loader.Await()
 	return loader
 }
@@ -300,7 +298,7 @@ func (p *Plan) Encode() ([]byte, error) {
 		return nil, ErrTooLarge
 	}
 	b := make([]byte, 0, size)
-	for _, words := range [][]uint64{{uint64(size), uint64(len(p.steps)), p.clone, p.join}, p.code} {
+	for _, words := range [][]uint64{{uint64(size), uint64(len(p.steps)), p.clone}, p.code} {
 		for _, word := range words {
 			b = appendWord(b, word)
 		}
@@ -325,7 +323,7 @@ func Valid(b []byte) bool {
 	}
 	word := func(i uint64) uint64 { return wordAt(b, i) }
 	size, count := uint64(len(b)), word(headCount)
-	if word(headSize) != size || count > (size/8-headWords)/inWords || word(headClone)&^namespaces != 0 || word(headJoin) >= MaxFiles {
+	if word(headSize) != size || count > (size/8-headWords)/inWords || word(headClone)&^namespaces != 0 {
 		return false
 	}
 	limits := [4]uint64{pointer: size - 8*(headWords+count*inWords), slot: slotCount}

@@ -12,9 +12,11 @@ import (
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (m *Machine) serve() {
+func (m *Machine) serve(inTurn bool) {
 	conn := m.slots[0]
-	m.handle(uintptr(syscall.SIGCHLD), sigIgnore) // children then reap themselves
+	if !inTurn {
+		m.handle(uintptr(syscall.SIGCHLD), sigIgnore) // children then reap themselves
+	}
 	for {
 		m.prepareReceive()
 		n := sys(syscall.SYS_RECVMSG, conn, uintptr(unsafe.Pointer(&m.message)), syscall.MSG_CMSG_CLOEXEC, 0)
@@ -31,8 +33,13 @@ func (m *Machine) serve() {
 			exit(0)
 		case !m.takeFiles():
 			m.refuse(-int(syscall.EMFILE))
-		default:
+		case !inTurn:
 			m.spawn(conn, childSignal)
+		case m.spawn(conn, 0) > 0:
+			// Only once it is reaped is a process no longer counted for its user.
+			for sys(syscall.SYS_WAIT4, anyChild, 0, syscall.WALL, 0) == -int(syscall.EINTR) {
+			}
+			m.send(conn, Empty, 0)
 		}
 	}
 }
