@@ -27,6 +27,9 @@ func ParseSystemV(kind, table string) (objects []Object) {
 	// What the kernel spends on an object, and on each semaphore or message in it.
 	const objectCost, entryCost = 512, 64
 	header, rows, _ := strings.Cut(table, "\n")
+	if rows == "" {
+		return nil
+	}
 	columns := strings.Fields(header)
 	for row := range strings.Lines(rows) {
 		values := map[string]int64{}

@@ -58,7 +58,7 @@ func (n *namespaces) addImage(root *confine.Root) error {
 
 // addResolverFiles shows the host's, which go with the host's network.
 func (n *namespaces) addResolverFiles(root *confine.Root) error {
-	for _, target := range []string{"/etc/hosts", "/etc/resolv.conf"} {
+	for _, target := range resolverFiles {
 		b := confine.Bind{Target: target, System: true}
 		var err error
 		if b.Source, err = filepath.EvalSymlinks(target); err == nil {

@@ -34,6 +34,7 @@ type template struct {
 	supervisor *spawn.Supervisor
 	conn       *spawn.Conn
 	root       *confine.Root
+	copied     []confine.Bind // the host's files that root has copies of
 	slots      slotPool
 	plans      sync.Map  // of its sandboxes, by planKind
 	checked    time.Time // when stale last looked at the system's files
@@ -68,7 +69,7 @@ func (t *template) remember(described confine.Namespaces) func(*confine.Launcher
 }
 
 // stale reports whether the template has ended, or shows a file that the host has
-// since replaced. It looks at the system's files once a second.
+// since replaced or edited. It looks at the system's files once a second.
 func (t *template) stale() bool {
 	if !t.conn.Quiet() || !t.supervisor.Alive() {
 		return true
@@ -80,11 +81,14 @@ func (t *template) stale() bool {
 	for i := range t.root.Binds {
 		b := &t.root.Binds[i]
 		var now unix.Stat_t
-		if (all || b.Configured) && (unix.Lstat(b.Source, &now) != nil || now.Dev != b.Stat.Dev || now.Ino != b.Stat.Ino) {
+		if (all || b.Configured) && (unix.Lstat(b.Source, &now) != nil || !sameFile(&b.Stat, &now)) {
 			return true
 		}
 	}
-	return false
+	return all && slices.ContainsFunc(t.copied, func(b confine.Bind) bool {
+		var now unix.Stat_t
+		return unix.Lstat(b.Source, &now) != nil || !unedited(&b.Stat, &now)
+	})
 }
 
 // newTemplate returns a template with one hold on it.
@@ -98,6 +102,7 @@ func (n *namespaces) newTemplate(ctx context.Context) (*template, error) {
 	if t.root, err = n.describeRoot(); err != nil {
 		return nil, err
 	}
+	t.copied = n.copySmallFiles(t.root)
 	var trees []*os.File
 	if n.uid >= 0 {
 		trees = n.identity.MapTrees(ctx, sup, n.uid, t.root.Binds)

@@ -15,6 +15,9 @@ import (
 // A Machine is all the memory that the processes that run plans use, their stacks
 // included. It lies outside the Go heap, so a fork need not copy that.
 type Machine struct {
+	// words is the plan. It comes first, so that it begins a page.
+	words [MaxSize / 8]uintptr
+
 	// A fork starts on the first stack, and a child that shares its reaper's memory
 	// on the second.
 	stacks [2][stackSize]byte
@@ -33,7 +36,6 @@ type Machine struct {
 	reaper reaper
 
 	slots [slotCount]uintptr
-	words [MaxSize / 8]uintptr
 }
 
 // What package syscall lacks.

@@ -14,6 +14,7 @@ import (
 //go:nocheckptr
 func (m *Machine) serve(inTurn bool) {
 	conn := m.slots[0]
+	m.forgetPlan()
 	if !inTurn {
 		m.handle(uintptr(syscall.SIGCHLD), sigIgnore) // children then reap themselves
 	}
@@ -42,6 +43,15 @@ func (m *Machine) serve(inTurn bool) {
 			m.send(conn, Empty, 0)
 		}
 	}
+}
+
+// forgetPlan frees the memory of a plan that is over, which each fork would copy.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (m *Machine) forgetPlan() {
+	sys(syscall.SYS_MADVISE, uintptr(unsafe.Pointer(&m.words)), MaxSize, syscall.MADV_DONTNEED, 0)
 }
 
 // await replaces the plan with the next one from the connection.

@@ -70,7 +70,7 @@ func dispensable(line string) (_ span, ok bool) {
 	for rest != "" && rest[0] == ' ' {
 		rest = rest[1:]
 	}
-	anonymous := rest == "" || len(rest) > 6 && rest[:6] == "[anon:"
+	anonymous := rest == "" || rest == "[heap]" || len(rest) > 6 && rest[:6] == "[anon:"
 	if !anonymous && !hasSuffix(rest, "/libc.so.6") && !hasSuffix(rest, "/ld-linux-x86-64.so.2") {
 		return span{}, false
 	}
