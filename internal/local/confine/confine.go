@@ -39,9 +39,17 @@ const (
 var SystemVTables = []string{"shm", "sem", "msg"}
 
 // TemplateStart is the first plan of a template process. It waits for the host to
-// write its id maps, and then for the plan from [Template].
-func TemplateStart() *plan.Plan {
-	p := plan.New(unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID)
+// write its id maps, and then for the plan from [Template]. With network, it makes a
+// network namespace, which one sandbox may inherit.
+func TemplateStart(network bool) *plan.Plan {
+	flags := uint64(unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID)
+	if network {
+		flags |= unix.CLONE_NEWNET
+	}
+	p := plan.New(flags)
+	if network {
+		setUpNetwork(p, nil)
+	}
 	p.Step("let the host write the id maps")
 	p.Call(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
 	p.Ready()
@@ -69,6 +77,8 @@ type Namespaces struct {
 	Network bool
 	// InSlot says that it is forked by a [Slot], and not by the template itself.
 	InSlot bool
+	// InheritsNetwork says that it gets the network namespace which the template made.
+	InheritsNetwork bool
 	// Listeners are handed to the host's gateway. There are none without an allow list.
 	Listeners []netip.AddrPort
 	Disk      int64
@@ -80,8 +90,8 @@ type Namespaces struct {
 	SystemV bool
 }
 
-// A sandbox always has new private namespaces. The reusable ones, and its network's,
-// are new unless a slot provides them.
+// A sandbox always has new private namespaces. The reusable ones are new unless a slot
+// provides them.
 const (
 	privateNamespaces  = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC
 	reusableNamespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
@@ -125,7 +135,7 @@ func (n Namespaces) cloneFlags() uint64 {
 	switch {
 	case n.InSlot:
 		return privateNamespaces
-	case n.Network:
+	case n.Network, n.InheritsNetwork:
 		return privateNamespaces | reusableNamespaces
 	}
 	return privateNamespaces | reusableNamespaces | unix.CLONE_NEWNET
@@ -144,6 +154,8 @@ func (n Namespaces) setUpReusable(p *plan.Plan) {
 	if !n.Network {
 		p.Step("name the host")
 		p.Call(unix.SYS_SETHOSTNAME, hostname, len(hostname))
+	}
+	if !n.Network && !n.InheritsNetwork {
 		setUpNetwork(p, n.Listeners)
 	}
 }

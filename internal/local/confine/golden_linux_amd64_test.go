@@ -74,7 +74,7 @@ func systemRoot() *confine.Root {
 }
 
 func TestNamespaces(t *testing.T) {
-	start, l := confine.TemplateStart(), launcher(1)
+	start, l := confine.TemplateStart(false), launcher(1)
 	inherited, own, filters := splitFilter(seccomp.Policy{Broker: true, CountMemory: true, LargestFile: 10 << 20})
 	described := confine.Namespaces{Root: systemRoot(), Disk: 1 << 30, LandlockABI: confine.ABIScopes, SystemV: true, Filter: own}
 	sandbox := described.Plan(l)
@@ -87,7 +87,7 @@ func TestNamespaces(t *testing.T) {
 }
 
 func TestNamespacesWithAHostWorkspace(t *testing.T) {
-	root, start := systemRoot(), confine.TemplateStart()
+	root, start := systemRoot(), confine.TemplateStart(false)
 	root.SwitchUser = true
 	root.Binds = append(root.Binds,
 		confine.Bind{Source: "/srv/project", Target: "/workspace", Stat: folder, Writable: true, Configured: true, File: 1},
@@ -156,7 +156,7 @@ func TestNamespacesOnAnImage(t *testing.T) {
 			{Source: "/dev/null", Target: "/dev/null", Stat: device, System: true},
 		}}
 	}
-	start := confine.TemplateStart()
+	start := confine.TemplateStart(false)
 	inherited, own, filters := splitFilter(seccomp.Policy{FakeRoot: true})
 	writable := confine.Namespaces{Root: on(confine.Image{Writable: true}), Disk: 1 << 30, Filter: own}
 	golden(t, "namespaces-image",

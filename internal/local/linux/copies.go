@@ -23,6 +23,9 @@ var resolverFiles = []string{"/etc/hosts", "/etc/resolv.conf"}
 
 // copySmallFiles turns those of root's binds into files, and returns the binds.
 func (n *namespaces) copySmallFiles(root *confine.Root) (copied []confine.Bind) {
+	if n.OneRun {
+		return nil // for one sandbox, a mount is cheaper
+	}
 	root.Binds = slices.DeleteFunc(root.Binds, func(b confine.Bind) bool {
 		inView := b.System && slices.Contains(n.view.System, b.Source)
 		if !inView || !strings.HasPrefix(b.Source, "/etc/") || slices.Contains(resolverFiles, b.Source) {

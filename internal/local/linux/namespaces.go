@@ -38,6 +38,7 @@ type namespaces struct {
 	// lock guards the rest. It is a channel so that a wait for it can be canceled.
 	lock     chan struct{}
 	template *template
+	forked   *template  // the first one, until it is given its root
 	spares   []*sandbox // oldest first
 	oneOffs  int        // how many have been asked for, up to wantedSpares+1
 }
@@ -61,17 +62,14 @@ func newNamespaces(b *base) (level.Level, error) {
 	}
 	b.listeners, n.files = listeners, append(n.files, gatewayFiles(b.Egress)...)
 	b.ownUser = os.Geteuid() != 0 || b.identity.Switches()
-	b.usePolicy(b.seccompPolicy())
 	if _, err := os.Stat("/proc/sysvipc"); !errors.Is(err, os.ErrNotExist) {
 		n.countsSystemV = b.watchesMemory()
 	}
 	b.chores.Placeholders = n.placeholderPaths()
-	if !b.identity.Switches() || len(b.Writable()) == 0 && b.Image == nil {
-		// Its chores are known, so it can start up while the view is chosen.
-		if _, err := b.supervisor(); err != nil {
-			return nil, err
-		}
+	if err := n.startAhead(); err != nil {
+		return nil, errors.Join(err, b.Close())
 	}
+	b.usePolicy(b.seccompPolicy())
 	b.chooseView(func(string) bool { return true })
 	if b.identity.Switches() {
 		if err := n.chooseUser(); err != nil {
@@ -79,6 +77,21 @@ func newNamespaces(b *base) (level.Level, error) {
 		}
 	}
 	return n, nil
+}
+
+// startAhead starts the processes that can start up while the view is chosen. A root
+// host's template is forked with mounts from the view, and its supervisor's chores may
+// depend on those.
+func (n *namespaces) startAhead() error {
+	switches := n.identity.Switches()
+	if switches && (len(n.Writable()) > 0 || n.Image != nil) {
+		return nil
+	}
+	sup, err := n.supervisor()
+	if err == nil && !switches {
+		n.forked, err = n.forkTemplate(sup)
+	}
+	return err
 }
 
 // chooseUser picks the user of a root host's sandboxes. That is a spare id if every
@@ -249,6 +262,9 @@ func (n *namespaces) Close() error {
 	if s := n.unused.Swap(nil); s != nil {
 		_ = s.Close()
 	}
+	if n.forked != nil {
+		n.forked.conn.Close()
+	}
 	n.retire()
 	defer n.releaseUID()
 	return n.base.Close()
@@ -270,7 +286,7 @@ func (n *namespaces) prepare(t *template, session bool) (*sandbox, error) {
 	s.afterLaunch = n.refillSoon
 	described := confine.Namespaces{
 		Root: t.root, Network: n.Network, Listeners: n.listeners, Disk: n.Limits.Disk, LandlockABI: n.abi,
-		Filter: n.filter, SystemV: n.countsSystemV,
+		Filter: n.filter, SystemV: n.countsSystemV, InheritsNetwork: t.unusedNetwork.Swap(false),
 	}
 	// Through a shared folder, a command could pass its view of a namespace to
 	// another sandbox, which could then watch the namespace's next user.

@@ -39,6 +39,8 @@ type template struct {
 	plans      sync.Map  // of its sandboxes, by planKind
 	checked    time.Time // when stale last looked at the system's files
 	holds      atomic.Int64
+	// unusedNetwork says that it has a network namespace which no sandbox has had.
+	unusedNetwork atomic.Bool
 }
 
 func (t *template) hold() *template {
@@ -54,12 +56,12 @@ func (t *template) release() {
 }
 
 // A planKind is all that differs between the plans of one template's sandboxes.
-type planKind struct{ session, inSlot bool }
+type planKind struct{ session, inSlot, inheritsNetwork bool }
 
 // remember returns a function like described.Plan, which builds each kind once.
 func (t *template) remember(described confine.Namespaces) func(*confine.Launcher) *plan.Plan {
 	return func(launcher *confine.Launcher) *plan.Plan {
-		kind := planKind{session: launcher == nil, inSlot: described.InSlot}
+		kind := planKind{session: launcher == nil, inSlot: described.InSlot, inheritsNetwork: described.InheritsNetwork}
 		p, ok := t.plans.Load(kind)
 		if !ok {
 			p, _ = t.plans.LoadOrStore(kind, described.Plan(launcher))
@@ -91,34 +93,55 @@ func (t *template) stale() bool {
 	})
 }
 
+// forkTemplate starts a template's process, with the given mounts, and does not wait.
+func (n *namespaces) forkTemplate(sup *spawn.Supervisor, trees ...*os.File) (t *template, err error) {
+	t = &template{supervisor: sup, checked: time.Now()}
+	t.slots.make = func(ctx context.Context) (*slot, error) { return n.newSlot(ctx, t) }
+	// The kernel takes a millisecond to make one, which the only run need not wait for.
+	withNetwork := n.OneRun && !n.Network && len(n.listeners) == 0
+	t.unusedNetwork.Store(withNetwork)
+	t.conn, err = sup.Conn.Start(confine.TemplateStart(withNetwork), trees...)
+	return t, err
+}
+
 // newTemplate returns a template with one hold on it.
 func (n *namespaces) newTemplate(ctx context.Context) (*template, error) {
-	sup, err := n.supervisor()
+	root, err := n.describeRoot()
 	if err != nil {
 		return nil, err
 	}
-	t := &template{supervisor: sup, checked: time.Now()}
-	t.slots.make = func(ctx context.Context) (*slot, error) { return n.newSlot(ctx, t) }
-	if t.root, err = n.describeRoot(); err != nil {
+	copied := n.copySmallFiles(root)
+	t, err := n.templateProcess(ctx, root)
+	if err != nil {
 		return nil, err
 	}
-	t.copied = n.copySmallFiles(t.root)
-	var trees []*os.File
-	if n.uid >= 0 {
-		trees = n.identity.MapTrees(ctx, sup, n.uid, t.root.Binds)
-		defer spawn.CloseFiles(trees...)
-		if err := checkImageMapped(t.root); err != nil {
-			return nil, err
-		}
-	}
-	if t.conn, err = sup.Conn.Start(confine.TemplateStart(), trees...); err != nil {
-		return nil, err
-	}
+	t.root, t.copied = root, copied
 	if err := n.buildRoot(ctx, t); err != nil {
 		t.conn.Close()
 		return nil, err
 	}
 	return t.hold(), nil
+}
+
+// templateProcess returns the template that was forked ahead, or else forks one for root.
+func (n *namespaces) templateProcess(ctx context.Context, root *confine.Root) (*template, error) {
+	if t := n.forked; t != nil {
+		n.forked = nil
+		return t, nil
+	}
+	sup, err := n.supervisor()
+	if err != nil {
+		return nil, err
+	}
+	if n.uid < 0 {
+		return n.forkTemplate(sup)
+	}
+	trees := n.identity.MapTrees(ctx, sup, n.uid, root.Binds)
+	defer spawn.CloseFiles(trees...)
+	if err := checkImageMapped(root); err != nil {
+		return nil, err
+	}
+	return n.forkTemplate(sup, trees...)
 }
 
 // buildRoot gives a new template its ids, and waits for it to build its root.
