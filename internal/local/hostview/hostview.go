@@ -117,7 +117,9 @@ func resolve(path string) (string, map[string]string) {
 	resolved, rest := "/", strings.Split(path, "/")
 	for hops := 0; len(rest) > 0; {
 		next := filepath.Join(resolved, rest[0])
-		rest = rest[1:]
+		if rest = rest[1:]; next == resolved {
+			continue
+		}
 		info, err := os.Lstat(next)
 		if err != nil {
 			return "", nil

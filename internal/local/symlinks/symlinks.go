@@ -2,11 +2,10 @@
 // provider reads hundreds, which takes a few milliseconds.
 //
 // A program may use it while its other packages are still being initialized. So it
-// imports little more than os, which Go initializes early.
+// imports little more than syscall, which Go initializes early.
 package symlinks
 
 import (
-	"os"
 	"slices"
 	"sync"
 )
@@ -38,27 +37,11 @@ func Targets(dir string) []string {
 }
 
 func read(dir string) (targets []string) {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return nil
-	}
-	defer root.Close()
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil
-	}
-	defer f.Close()
-	entries, _ := f.ReadDir(-1)
-	for _, entry := range entries {
-		if entry.Type() != os.ModeSymlink || isManualPage(entry.Name()) {
-			continue
+	each(dir, func(target []byte) {
+		if slices.Contains(target, '/') {
+			targets = append(targets, string(target))
 		}
-		if target, err := root.Readlink(entry.Name()); err == nil && slices.Contains([]byte(target), '/') {
-			targets = append(targets, target)
-		}
-	}
+	})
 	slices.Sort(targets)
 	return targets
 }
-
-func isManualPage(name string) bool { return name[max(len(name)-3, 0):] == ".gz" }

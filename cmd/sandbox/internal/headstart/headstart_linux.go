@@ -2,6 +2,7 @@ package headstart
 
 import (
 	"os"
+	"runtime"
 
 	"github.com/sandbox/sandbox/internal/local/reexec"
 	"github.com/sandbox/sandbox/internal/local/symlinks"
@@ -9,6 +10,7 @@ import (
 
 func init() {
 	if len(os.Args) > 1 && os.Args[1] == "run" {
+		runtime.MemProfileRate = 0
 		reexec.StartAhead()
 		symlinks.ReadAhead("/usr/bin", "/etc/alternatives")
 	}
