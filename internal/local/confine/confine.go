@@ -232,7 +232,7 @@ const stepServe = "serve the host"
 func serve(p *plan.Plan) {
 	p.Step(stepServe)
 	p.Ready()
-	p.Serve()
+	p.Serve(0)
 }
 
 // detach parts a process from what it has inherited of the host's.

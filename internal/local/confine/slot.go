@@ -35,6 +35,6 @@ func Slot(root *Root, listeners []netip.AddrPort, ipv6 bool) *plan.Plan {
 	dropBounds(p, NoCapability)
 	p.Step(stepServe)
 	p.Ready()
-	p.ServeInTurn()
+	p.Serve(plan.InTurn)
 	return p
 }

@@ -172,6 +172,9 @@ func (b *base) supervisor() (*spawn.Supervisor, error) {
 		_ = b.running.Stop()
 		b.running = nil
 	}
+	if b.running == nil && b.name == level.Namespaces && b.chores.None() {
+		b.running = spawn.TakeBareSupervisor()
+	}
 	var err error
 	if b.running == nil {
 		b.running, err = spawn.StartSupervisor(b.chores)

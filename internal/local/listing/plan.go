@@ -33,12 +33,11 @@ var signatures = map[uintptr]string{
 }
 
 var operations = map[string]string{
-	"ready":         "report to the host that it is ready",
-	"started":       "tell the host the time",
-	"reap":          "fork; the parent stays as the reaper, and the child goes on",
-	"serve":         "fork a process for each plan that the host sends",
-	"serve in turn": "fork a process for each plan that the host sends, one at a time, and report its end",
-	"await":         "wait for the next plan",
+	"ready":   "report to the host that it is ready",
+	"started": "tell the host the time",
+	"reap":    "fork; the parent stays as the reaper, and the child goes on",
+	"serve":   "fork a process for each plan that the host sends",
+	"await":   "wait for the next plan",
 }
 
 type printer struct {
@@ -98,6 +97,11 @@ func (p *printer) instruction(in plan.Instruction, of *plan.Plan) string {
 	case "reap":
 		if in.Args[0].Number&plan.ShareMemory != 0 {
 			return operations[in.Op] + " in the same memory"
+		}
+		return operations[in.Op]
+	case "serve":
+		if in.Args[0].Number&plan.InTurn != 0 {
+			return operations[in.Op] + ", one at a time, and report its end"
 		}
 		return operations[in.Op]
 	case "exec":

@@ -23,7 +23,7 @@ type Value struct {
 	IsSlot, IsPointer bool
 }
 
-var opNames = [...]string{"store", "relocate", "attach", "ready", "started", "reap", "serve", "serve in turn", "await", "exec", "fail"}
+var opNames = [...]string{"store", "relocate", "attach", "ready", "started", "reap", "serve", "await", "exec", "fail"}
 
 // Instructions returns the plan's instructions in order.
 func (p *Plan) Instructions() []Instruction {

@@ -84,6 +84,15 @@ func (m *Machine) Receive(conn int) bool {
 	}
 }
 
+// Load is like Receive, for a plan of the caller's own. control is the descriptor that
+// its process gets as File(0).
+func (m *Machine) Load(p *Plan, control int) error {
+	encoded, err := p.Encode()
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&m.words)), MaxSize), encoded)
+	m.files, m.slots[0] = 1, uintptr(control)
+	return err
+}
+
 // Start forks a process, which closes conn and runs the plan just received. It
 // returns the process's id, or a negative number after telling the host why
 // there is none. The calling goroutine must be locked to its thread.
@@ -138,9 +147,7 @@ func (m *Machine) run() {
 		case opReap:
 			r = m.reap()
 		case opServe:
-			m.serve(false)
-		case opServeInTurn:
-			m.serve(true)
+			m.serve(m.args[0])
 		case opAwait:
 			m.await()
 			continue

@@ -45,7 +45,6 @@ const (
 	opStarted
 	opReap
 	opServe
-	opServeInTurn
 	opAwait
 	opExec
 	opFail
@@ -212,14 +211,18 @@ const (
 // shuts the connection and, without Linger, when the child ends.
 func (p *Plan) Reap(options int) { p.add(opReap, 0, resultSlot, []any{options}) }
 
-// Serve makes the process start another for each plan that arrives on its
-// connection, until the host shuts that. If it is PID 1, it then kills its
-// namespace and sends Empty.
-func (p *Plan) Serve() { p.add(opServe, 0, resultSlot, nil) }
+// The options of Serve.
+const (
+	// InTurn waits for the end of each process that it starts, and then sends Empty.
+	InTurn = 1 << iota
+	// EndChildren kills those that are left at the end, waits for them, and sends Empty.
+	// A PID 1 always does so, to all of its namespace.
+	EndChildren
+)
 
-// ServeInTurn is like Serve, but waits for the end of each process that it starts,
-// and then sends Empty.
-func (p *Plan) ServeInTurn() { p.add(opServeInTurn, 0, resultSlot, nil) }
+// Serve makes the process start another for each plan that arrives on its
+// connection, until the host shuts that.
+func (p *Plan) Serve(options int) { p.add(opServe, 0, resultSlot, []any{options}) }
 
 // Await reads another plan from the connection and goes on with that. Files and
 // results keep their values.

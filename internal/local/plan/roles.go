@@ -12,8 +12,8 @@ import (
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (m *Machine) serve(inTurn bool) {
-	conn := m.slots[0]
+func (m *Machine) serve(options uintptr) {
+	conn, inTurn := m.slots[0], options&InTurn != 0
 	m.forgetPlan()
 	if !inTurn {
 		m.handle(uintptr(syscall.SIGCHLD), sigIgnore) // children then reap themselves
@@ -24,7 +24,8 @@ func (m *Machine) serve(inTurn bool) {
 		switch {
 		case n == -int(syscall.EINTR):
 		case n <= 0:
-			if sys(syscall.SYS_GETPID, 0, 0, 0, 0) == 1 {
+			if options&EndChildren != 0 || sys(syscall.SYS_GETPID, 0, 0, 0, 0) == 1 {
+				m.handle(uintptr(syscall.SIGCHLD), sigDefault) // so that no child's id is reused before the kill
 				m.reaper.killChildren()
 				for sys(syscall.SYS_WAIT4, anyChild, 0, syscall.WALL, 0) != -int(syscall.ECHILD) {
 					m.reaper.killChildren()

@@ -105,14 +105,14 @@ func (p *portable) tellJanitor(group int) error {
 	defer theirs.Close()
 	cmd, err := spawn.Reexec(supervisor.Janitor, theirs)
 	if err == nil {
+		cmd.Env = append(cmd.Env, supervisor.Chores{Prefixes: []string{p.prefix}, Leased: p.leased}.Entry())
 		err = cmd.Start()
 	}
 	if err != nil {
 		return errors.Join(fault.Unavailable("start the janitor: %w", err), ours.Close())
 	}
 	p.janitor, p.conn = cmd, ours
-	chores := supervisor.Chores{Prefixes: []string{p.prefix}, Leased: p.leased}
-	_, err = fmt.Fprintf(p.conn, "%s%+d\n", chores.Line(), group)
+	_, err = fmt.Fprintf(p.conn, "%+d\n", group)
 	return err
 }
 

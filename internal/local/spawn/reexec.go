@@ -7,10 +7,10 @@ import (
 	"os/exec"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/sandbox/sandbox/internal/local/fault"
-	"github.com/sandbox/sandbox/internal/local/reexec"
 	"github.com/sandbox/sandbox/internal/local/supervisor"
 )
 
@@ -33,10 +33,11 @@ func OwnBinary() (string, error) {
 		}
 	}
 	if runtime.GOOS == "linux" {
-		if _, err := os.Stat(reexec.Self); err != nil {
+		const self = "/proc/self/exe"
+		if _, err := os.Stat(self); err != nil {
 			return "", fault.Unavailable("find this program, to execute it as the supervisor (is /proc mounted?): %w", err)
 		}
-		return reexec.Self, nil
+		return self, nil
 	}
 	path, err := os.Executable()
 	if err != nil {
@@ -53,8 +54,14 @@ func Reexec(role string, conn *os.File) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
+	env := []string{supervisor.RoleVariable + "=" + role, "GOMAXPROCS=1"}
+	for _, entry := range os.Environ() {
+		if strings.HasPrefix(entry, "LD_LIBRARY_PATH=") || strings.HasPrefix(entry, "DYLD_LIBRARY_PATH=") {
+			env = append(env, entry)
+		}
+	}
 	return &exec.Cmd{
-		Path: path, Args: []string{role}, Env: reexec.Environment(role), Dir: "/",
+		Path: path, Args: []string{role}, Env: env, Dir: "/",
 		ExtraFiles: []*os.File{conn}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}, nil
 }

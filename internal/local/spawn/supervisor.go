@@ -4,13 +4,13 @@ package spawn
 
 import (
 	"context"
-	"errors"
 	"os"
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandbox/sandbox/internal/local/fault"
-	"github.com/sandbox/sandbox/internal/local/reexec"
 	"github.com/sandbox/sandbox/internal/local/supervisor"
 )
 
@@ -23,7 +23,7 @@ type Supervisor struct {
 	// only that long to finish.
 	Abandoned context.Context
 
-	process *os.Process
+	process process
 	dead    chan struct{}
 }
 
@@ -31,25 +31,52 @@ const abandonAfter = time.Second
 
 // StartSupervisor executes this program again as a supervisor.
 func StartSupervisor(chores supervisor.Chores) (*Supervisor, error) {
-	if _, err := OwnBinary(); err != nil {
+	conn, theirs, err := newConn(nil)
+	if err != nil {
 		return nil, err
 	}
-	started, err := reexec.StartSupervisor()
+	defer theirs.Close()
+	cmd, err := Reexec(supervisor.Supervisor, theirs)
 	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	cmd.Env = append(cmd.Env, chores.Entry())
+	if err := cmd.Start(); err != nil {
+		conn.Close()
 		return nil, fault.Unavailable("execute this program again as the supervisor: %w", err)
 	}
+	return watch(conn, executed{cmd}), nil
+}
+
+// TakeBareSupervisor returns the [supervisor.Bare] that the program has forked, or nil
+// if there is none that works.
+func TakeBareSupervisor() *Supervisor {
+	bare := supervisor.TakeBare()
+	if bare == nil {
+		return nil
+	}
+	if unix.SetNonblock(bare.Conn, true) != nil {
+		bare.Discard()
+		return nil
+	}
+	s := watch(connTo(os.NewFile(uintptr(bare.Conn), "socket"), bare.Plan), &forked{pid: bare.PID})
+	if _, err := s.Conn.AwaitReady(context.Background()); err != nil {
+		_ = s.Stop()
+		return nil
+	}
+	return s
+}
+
+func watch(conn *Conn, p process) *Supervisor {
 	abandoned, abandon := context.WithCancel(context.Background())
-	s := &Supervisor{Conn: connTo(started.Conn, nil), Abandoned: abandoned, process: started.Process, dead: make(chan struct{})}
+	dead := make(chan struct{})
 	go func() {
-		_, _ = s.process.Wait() // which fails if the host ignores SIGCHLD, but still waits
-		close(s.dead)
+		p.wait()
+		close(dead)
 		time.AfterFunc(abandonAfter, abandon)
 	}()
-	_ = started.Conn.SetWriteDeadline(time.Now().Add(Patience))
-	if err := s.Conn.sendInPackets([]byte(chores.Line())); err != nil {
-		return nil, errors.Join(fault.Unavailable("start the supervisor: %w", err), s.Stop())
-	}
-	return s, nil
+	return &Supervisor{Conn: conn, Abandoned: abandoned, process: p, dead: dead}
 }
 
 // Alive reports whether the process is running. A supervisor never sends
@@ -59,12 +86,12 @@ func (s *Supervisor) Alive() bool { return s.Conn.Quiet() }
 // Stop returns once the supervisor has ended its processes and cleaned up.
 func (s *Supervisor) Stop() error {
 	s.Conn.Close()
-	_ = s.process.Signal(syscall.SIGCONT) // in case something has stopped it
+	s.process.signal(syscall.SIGCONT) // in case something has stopped it
 	select {
 	case <-s.dead:
 		return nil
 	case <-time.After(Patience):
-		_ = s.process.Kill()
+		s.process.signal(syscall.SIGKILL)
 		return fault.Unavailable("the supervisor did not end within %v, and was killed", Patience)
 	}
 }

@@ -17,14 +17,45 @@ var inBSS byte
 //
 // It must be called on the thread that forks. If it fails, forks are only slower.
 func makeForksLean(machine *plan.Machine) {
+	unneeded, _ := unneededMemory(machine)
+	advise(unneeded, syscall.MADV_DONTFORK)
+}
+
+// withoutSecrets calls fork while that memory and the first stack, which has the
+// arguments and the environment, are kept out of forks. It reports whether it could.
+func withoutSecrets(machine *plan.Machine, fork func()) bool {
+	unneeded, stack := unneededMemory(machine)
+	all := append(unneeded, stack)
+	defer advise(all, syscall.MADV_DOFORK)
+	heap := around(uintptr(unsafe.Pointer(&all[0])), 0)
+	if stack == (span{}) || !heap.overlapsAny(all) || !advise(all, syscall.MADV_DONTFORK) {
+		return false
+	}
+	fork()
+	return true
+}
+
+// advise reports whether the kernel took the advice for every span.
+func advise(spans []span, advice uintptr) (ok bool) {
+	ok = true
+	for _, s := range spans {
+		_, _, errno := syscall.RawSyscall(syscall.SYS_MADVISE, s.start, s.end-s.start, advice)
+		ok = ok && errno == 0
+	}
+	return ok
+}
+
+// unneededMemory returns the mappings that a fork of this thread can do without, and
+// the first stack, which is listed after them.
+func unneededMemory(machine *plan.Machine) (unneeded []span, stack span) {
 	const getFS = 0x1003
 	var threadLocal uintptr
 	if _, _, errno := syscall.RawSyscall(syscall.SYS_ARCH_PRCTL, getFS, uintptr(unsafe.Pointer(&threadLocal)), 0); errno != 0 {
-		return
+		return nil, span{}
 	}
 	fd, err := syscall.Open("/proc/self/maps", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
-		return
+		return nil, span{}
 	}
 	defer func() { _ = syscall.Close(fd) }()
 	needed := []span{
@@ -32,16 +63,16 @@ func makeForksLean(machine *plan.Machine) {
 		around(uintptr(unsafe.Pointer(&inBSS)), 0),
 		around(threadLocal, 64<<10), // Go and the kernel both use what is on either side
 	}
-	var unneeded []span
 	readRecords(fd, '\n', func(line string) bool {
-		if mapping, ok := dispensable(line); ok && !mapping.overlapsAny(needed) {
+		switch mapping, name := parseMapping(line); {
+		case name == "[stack]":
+			stack = mapping
+		case dispensable(name) && !mapping.overlapsAny(needed):
 			unneeded = append(unneeded, mapping)
 		}
 		return true
 	})
-	for _, s := range unneeded {
-		_, _, _ = syscall.RawSyscall(syscall.SYS_MADVISE, s.start, s.end-s.start, syscall.MADV_DONTFORK)
-	}
+	return unneeded, stack
 }
 
 // A span is a range of addresses.
@@ -60,24 +91,28 @@ func (s span) overlapsAny(others []span) bool {
 	return false
 }
 
-// dispensable parses a line of /proc/self/maps, and reports whether it describes
-// anonymous memory or the C library.
-func dispensable(line string) (_ span, ok bool) {
-	addresses, rest := cut(line, ' ')
+// parseMapping reads a line of /proc/self/maps.
+func parseMapping(line string) (_ span, name string) {
+	addresses, name := cut(line, ' ')
 	for range 4 { // the permissions, offset, device and inode
-		_, rest = cut(rest, ' ')
+		_, name = cut(name, ' ')
 	}
-	for rest != "" && rest[0] == ' ' {
-		rest = rest[1:]
-	}
-	anonymous := rest == "" || rest == "[heap]" || len(rest) > 6 && rest[:6] == "[anon:"
-	if !anonymous && !hasSuffix(rest, "/libc.so.6") && !hasSuffix(rest, "/ld-linux-x86-64.so.2") {
-		return span{}, false
+	for name != "" && name[0] == ' ' {
+		name = name[1:]
 	}
 	first, last := cut(addresses, '-')
 	start, startErr := strconv.ParseUint(first, 16, 64)
 	end, endErr := strconv.ParseUint(last, 16, 64)
-	return span{uintptr(start), uintptr(end)}, startErr == nil && endErr == nil
+	if startErr != nil || endErr != nil {
+		return span{}, name
+	}
+	return span{uintptr(start), uintptr(end)}, name
+}
+
+// dispensable reports whether a mapping's name is that of anonymous memory or the C library.
+func dispensable(name string) bool {
+	anonymous := name == "" || name == "[heap]" || len(name) > 6 && name[:6] == "[anon:"
+	return anonymous || hasSuffix(name, "/libc.so.6") || hasSuffix(name, "/ld-linux-x86-64.so.2")
 }
 
 func hasSuffix(s, suffix string) bool {

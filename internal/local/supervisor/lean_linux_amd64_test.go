@@ -13,10 +13,10 @@ func TestOnlyAnonymousMemoryAndTheCLibraryAreLeftOutOfForks(t *testing.T) {
 		"    /srv/ ":                 false,
 		"    /usr/lib/libstd.so":     false,
 		"    [stack]":                false,
-		"    [heap]":                 false,
+		"    [heap]":                 true,
 	} {
-		got, ok := dispensable("1000-3000 rw-p 00000000 00:00 0 " + name)
-		if ok != want || ok && got != (span{0x1000, 0x3000}) {
+		got, parsed := parseMapping("1000-3000 rw-p 00000000 00:00 0 " + name)
+		if ok := dispensable(parsed); ok != want || got != (span{0x1000, 0x3000}) {
 			t.Errorf("%q: got %x, %t; want %t", name, got, ok, want)
 		}
 	}

@@ -8,16 +8,13 @@ import (
 	"syscall"
 )
 
-// runJanitor reads its chores, and then keeps the set of process groups that the host
-// names in lines of "+id" and "-id". It kills those left when the host is gone.
+// runJanitor keeps the set of process groups that the host names, in lines of
+// "+id" and "-id", and kills those left when the host is gone.
 func runJanitor() {
 	closeInherited()
-	var chores string
 	groups := map[int]bool{}
 	readRecords(conn, '\n', func(line string) bool {
-		if chores == "" {
-			chores = line
-		} else if id := atoi(line); id > 1 {
+		if id := atoi(line); id > 1 {
 			groups[id] = true
 		} else {
 			delete(groups, -id)
@@ -27,7 +24,7 @@ func runJanitor() {
 	for id := range groups {
 		_ = syscall.Kill(-id, syscall.SIGKILL)
 	}
-	cleanUp(chores)
+	cleanUp()
 }
 
 // A Launch is what the Launcher is to become.

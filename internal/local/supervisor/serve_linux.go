@@ -11,6 +11,8 @@ import (
 	"github.com/sandbox/sandbox/internal/local/plan"
 )
 
+const processName = "sandbox-super"
+
 // children are the supervisor's. Any that it did not start is the orphan of a
 // reaper that was killed, and is killed in turn.
 type children struct {
@@ -24,7 +26,7 @@ type children struct {
 // gone, it ends them all and cleans up.
 func runSupervisor() {
 	closeInherited()
-	name := []byte("sandbox-super\x00")
+	name := []byte(processName + "\x00")
 	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0)
 	// A service manager signals all processes at once, and this one has to
 	// outlive the host.
@@ -42,11 +44,6 @@ func runSupervisor() {
 	c := &children{started: map[int]bool{}, more: make(chan struct{}, 1), done: make(chan struct{})}
 	go c.reap()
 	makeForksLean(machine)
-	var chores string
-	readRecords(conn, '\n', func(line string) bool {
-		chores = line
-		return false
-	})
 
 	// Package initialization is locked to the main thread, as Start needs.
 	for machine.Receive(conn) {
@@ -66,7 +63,7 @@ func runSupervisor() {
 	c.mu.Unlock()
 	close(c.more)
 	<-c.done
-	cleanUp(chores)
+	cleanUp()
 }
 
 func (c *children) reap() {

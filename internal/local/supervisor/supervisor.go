@@ -93,6 +93,9 @@ func descriptors() (fds []int) {
 	return fds
 }
 
+// choresVariable says what to clean up when the host is gone.
+const choresVariable = "GO_SANDBOX_CHORES"
+
 // Chores are what a role cleans up as it ends.
 type Chores struct {
 	// Prefixes begin the paths of the folders to remove.
@@ -103,9 +106,12 @@ type Chores struct {
 	Placeholders []string
 }
 
-// Line returns the line that tells a role of c. It is the first that the host sends.
-func (c Chores) Line() string {
-	return Join([]string{Join(c.Prefixes), Join(c.Leased), Join(c.Placeholders)}) + "\n"
+// None reports whether there is nothing to clean up.
+func (c Chores) None() bool { return len(c.Prefixes)+len(c.Leased)+len(c.Placeholders) == 0 }
+
+// Entry returns the environment entry that tells a role of c.
+func (c Chores) Entry() string {
+	return choresVariable + "=" + Join([]string{Join(c.Prefixes), Join(c.Leased), Join(c.Placeholders)})
 }
 
 // Join encodes strings, whatever bytes they hold, as one.
@@ -134,9 +140,9 @@ func atoi(s string) int {
 	return n
 }
 
-// cleanUp does the chores in a line from [Chores.Line].
-func cleanUp(line string) {
-	chores := split(line)
+func cleanUp() {
+	joined, _ := syscall.Getenv(choresVariable)
+	chores := split(joined)
 	if len(chores) != 3 {
 		return
 	}

@@ -5,13 +5,16 @@ import (
 	"unsafe"
 )
 
+// capabilityHeader asks for version 3 of capset, for the calling thread.
+var capabilityHeader = [2]uint32{0x20080522}
+
 // shedPrivilege gives up this thread's capabilities, unless it is root's. Any
 // user can start a binary that has file capabilities in one of the roles.
 func shedPrivilege() bool {
 	if syscall.Getuid() == 0 {
 		return true
 	}
-	header, none := [2]uint32{0x20080522}, [6]uint32{} // version 3, for this thread
+	header, none := capabilityHeader, [6]uint32{}
 	_, _, errno := syscall.RawSyscall(syscall.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0)
 	return errno == 0
 }
