@@ -5,12 +5,18 @@ package local_test
 import (
 	"fmt"
 	"net"
+	"os"
+	"strings"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox/sandbox"
+	"github.com/sandbox/sandbox/internal/test/census"
 )
 
 // Each of these leaves something in a network namespace after its process has ended.
@@ -84,6 +90,80 @@ func TestReusedNetworkShowsNothingOfItsLastUser(t *testing.T) {
 			assert.Equal(t, pristine, sh(t, p, view), name)
 		}
 	}
+}
+
+// Each run does what it can to its sandbox, and fills the process limit as it ends.
+func TestSlotShowsNothingOfItsLastUser(t *testing.T) {
+	t.Parallel()
+	needLevel(t, "namespaces")
+	const view = `grep -E '^(Cap|NoNewPrivs|Seccomp|[UG]id)' /proc/self/status; cat /proc/self/uid_map /proc/self/cgroup /proc/sysvipc/*
+		uname -n; nice; ls -A /tmp /dev/shm /dev/pts . ~; cat /proc/1/oom_score_adj; echo /proc/[0-9]*`
+	const deeds = `touch /tmp/a /dev/shm/a a ~/a; ipcmk -M 4096; ipcmk -Q; hostname other; renice 5 -u "$(id -u)"; renice 6 1`
+	const fill = `for n in $(seq 40); do sleep 60 >/dev/null 2>&1 & echo started; done`
+	p := open(t, "namespaces", "processes=24")
+	var first string
+	for seen, reused := map[string]bool{}, 0; reused < 20; {
+		require.Less(t, len(seen), 500, "no slot is reused")
+		res := try(t, p, "exec 2>/dev/null; GORACE=atexit_sleep_ms=0 probe network none; echo; "+view+"; ("+deeds+") >/dev/null; "+fill)
+		id, rest, _ := strings.Cut(res.Stdout, "\n")
+		if first == "" {
+			first = rest
+			require.Equal(t, 23, strings.Count(first, "started"), first)
+			require.Contains(t, first, "CapBnd:\t0000000000000000")
+		}
+		require.Equal(t, first, rest)
+		if seen[id] {
+			reused++
+		}
+		seen[id] = true
+	}
+}
+
+// untilReuse runs commands until one is in a slot that another has had.
+func untilReuse(t *testing.T, p sandbox.Provider) {
+	for seen := map[string]bool{}; ; {
+		require.Less(t, len(seen), 500, "no slot is reused")
+		id := probe(t, p, "network", "none")
+		require.NoError(t, id.Err())
+		if seen[id.Stdout] {
+			return
+		}
+		seen[id.Stdout] = true
+	}
+}
+
+func TestRunningCommandsNeverShareASlot(t *testing.T) {
+	t.Parallel()
+	needLevel(t, "namespaces")
+	p, seen := open(t, "namespaces"), map[string]bool{}
+	untilReuse(t, p)
+	for range 12 {
+		r, w, err := os.Pipe()
+		require.NoError(t, err)
+		t.Cleanup(func() { _, _ = r.Close(), w.Close() })
+		cmd := sandbox.Shell("readlink /proc/self/ns/user; sleep 60")
+		cmd.Stdout = w
+		_, err = sandbox.Start(t.Context(), p, cmd)
+		require.NoError(t, err)
+		require.NoError(t, r.SetReadDeadline(time.Now().Add(time.Minute)))
+		var namespace string
+		_, err = fmt.Fscanln(r, &namespace)
+		require.NoError(t, err)
+		seen[namespace] = true
+	}
+	assert.Len(t, seen, 12)
+}
+
+func TestKilledSlotsAreReplaced(t *testing.T) {
+	needLevel(t, "namespaces")
+	p := open(t, "namespaces")
+	untilReuse(t, p)
+	template := census.Children(census.Children(os.Getpid())[0])[0]
+	for _, pid := range census.Children(template) {
+		_ = unix.Kill(pid, unix.SIGKILL)
+	}
+	time.Sleep(100 * time.Millisecond) // a spare that dies only once it is taken is an error
+	untilReuse(t, p)
 }
 
 func TestNetworkIsNotReusedBesideASharedFolder(t *testing.T) {

@@ -59,6 +59,12 @@ func copyOf(b confine.Bind) (_ confine.File, ok bool) {
 	return confine.File{Path: b.Target, Content: string(content), Mode: int(b.Stat.Mode & 0o755)}, true
 }
 
+// isOutdated reports whether the host has changed a file that was copied.
+func isOutdated(copied confine.Bind) bool {
+	var now unix.Stat_t
+	return unix.Lstat(copied.Source, &now) != nil || !unedited(&copied.Stat, &now)
+}
+
 func sameFile(before, now *unix.Stat_t) bool { return now.Dev == before.Dev && now.Ino == before.Ino }
 
 func unedited(before, now *unix.Stat_t) bool {

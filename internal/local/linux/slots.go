@@ -26,9 +26,9 @@ const (
 // half of the cost of a sandbox.
 //
 // A command has no capability, so it cannot change the last two. The user namespace
-// holds only keyrings, which the filter closes, and the count of its processes. So a
-// slot serves again once its last sandbox has been reaped, if that left no trace in the
-// network.
+// has only keyrings, which the filter closes, and counts of its processes and of what
+// they hold. So a slot serves again once its last sandbox has been reaped, if that left
+// no trace in the network.
 type slot struct {
 	conn    *spawn.Conn
 	network *network

@@ -87,10 +87,7 @@ func (t *template) stale() bool {
 			return true
 		}
 	}
-	return all && slices.ContainsFunc(t.copied, func(b confine.Bind) bool {
-		var now unix.Stat_t
-		return unix.Lstat(b.Source, &now) != nil || !unedited(&b.Stat, &now)
-	})
+	return all && slices.ContainsFunc(t.copied, isOutdated)
 }
 
 // forkTemplate starts a template's process, with the given mounts, and does not wait.

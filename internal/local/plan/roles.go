@@ -24,8 +24,10 @@ func (m *Machine) serve(options uintptr) {
 		switch {
 		case n == -int(syscall.EINTR):
 		case n <= 0:
-			if options&EndChildren != 0 || sys(syscall.SYS_GETPID, 0, 0, 0, 0) == 1 {
+			if options&EndChildren != 0 {
 				m.handle(uintptr(syscall.SIGCHLD), sigDefault) // so that no child's id is reused before the kill
+			}
+			if options&EndChildren != 0 || sys(syscall.SYS_GETPID, 0, 0, 0, 0) == 1 {
 				m.reaper.killChildren()
 				for sys(syscall.SYS_WAIT4, anyChild, 0, syscall.WALL, 0) != -int(syscall.ECHILD) {
 					m.reaper.killChildren()

@@ -1,8 +1,9 @@
-// Package headstart lets `sandbox run` begin to open the local provider while the
-// program's packages are being initialized, which takes milliseconds on one core.
+// Package headstart lets `sandbox run` begin to open the local provider before the
+// program's other packages are initialized, which takes milliseconds on one core.
 // Nothing that it begins depends on a setting.
 //
 // Go initializes next, of the packages whose imports are done, the one whose path sorts
-// first. This one has few imports, so it comes long before the clients of Docker and
-// Kubernetes. A later place would only be slower.
+// first. This one imports little more than os, so it comes before every package that
+// could read a file or copy a secret. The fork that it makes relies on that, and a test
+// guards it.
 package headstart

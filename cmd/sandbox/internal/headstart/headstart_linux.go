@@ -12,7 +12,7 @@ import (
 
 func init() {
 	if len(os.Args) > 1 && os.Args[1] == "run" {
-		runtime.MemProfileRate = 0
+		runtime.MemProfileRate = 0 // nothing reads the profile
 		supervisor.ForkBare()
 		symlinks.ReadAhead("/usr/bin", "/etc/alternatives")
 	}
