@@ -42,6 +42,7 @@ func (m *Machine) serve(options uintptr) {
 		case m.spawn(conn, 0) > 0:
 			// Only once it is reaped is a process no longer counted for its user.
 			for sys(syscall.SYS_WAIT4, anyChild, 0, syscall.WALL, 0) == -int(syscall.EINTR) {
+				continue
 			}
 			m.send(conn, Empty, 0)
 		}

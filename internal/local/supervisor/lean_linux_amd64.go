@@ -24,9 +24,10 @@ func makeForksLean(machine *plan.Machine) {
 // withoutSecrets calls fork while that memory and the first stack, which has the
 // arguments and the environment, are kept out of forks. It reports whether it could.
 func withoutSecrets(machine *plan.Machine, fork func()) bool {
-	unneeded, stack := unneededMemory(machine)
-	all := append(unneeded, stack)
+	all, stack := unneededMemory(machine)
+	all = append(all, stack)
 	defer advise(all, syscall.MADV_DOFORK)
+	// Go's copy of the environment is in the same mapping as this slice.
 	heap := around(uintptr(unsafe.Pointer(&all[0])), 0)
 	if stack == (span{}) || !heap.overlapsAny(all) || !advise(all, syscall.MADV_DONTFORK) {
 		return false
