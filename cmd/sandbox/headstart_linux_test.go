@@ -67,8 +67,8 @@ func TestForkedSupervisorHasNothingOfTheHosts(t *testing.T) {
 	file, err := os.Create(t.TempDir() + "/inherited")
 	require.NoError(t, err)
 	defer file.Close()
-	cmd := withEnv(command(t, "run"), "TOKEN="+variable)
-	cmd.Args[0], cmd.ExtraFiles = argument, []*os.File{file, 40: file}
+	cmd := withEnv(command(t, "run", "--env", "KEY="+argument), "TOKEN="+variable)
+	cmd.ExtraFiles = []*os.File{file, 40: file}
 	supervisor := waiting(t, cmd)
 	assert.Empty(t, procFile(t, supervisor, "cmdline"), "it is a fork, and has no arguments")
 

@@ -30,7 +30,7 @@ func Slot(root *Root, listeners []netip.AddrPort, ipv6 bool) *plan.Plan {
 			p.Hand(table, p.Get(unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/self/net/"+table, unix.O_RDONLY|unix.O_CLOEXEC))
 		}
 	}
-	// This leaves the capabilities that a sandbox needs for its mounts, and then drops.
+	// The slot keeps the capabilities that it has. A sandbox drops them after its mounts.
 	p.Step(stepPrivileges)
 	dropBounds(p, NoCapability)
 	p.Step(stepServe)

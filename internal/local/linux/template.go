@@ -94,7 +94,7 @@ func (t *template) stale() bool {
 func (n *namespaces) forkTemplate(sup *spawn.Supervisor, trees ...*os.File) (t *template, err error) {
 	t = &template{supervisor: sup, checked: time.Now()}
 	t.slots.make = func(ctx context.Context) (*slot, error) { return n.newSlot(ctx, t) }
-	// The kernel takes a millisecond to make one, which the only run need not wait for.
+	// A network namespace takes a millisecond to make, which the only run need not wait for.
 	withNetwork := n.OneRun && !n.Network && len(n.listeners) == 0
 	t.unusedNetwork.Store(withNetwork)
 	t.conn, err = sup.Conn.Start(confine.TemplateStart(withNetwork), trees...)

@@ -40,15 +40,15 @@ func ForkBare() {
 		return
 	}
 	b := &Bare{Conn: ends[0], Plan: barePlan(ends[1])}
-	if machine.Load(b.Plan, ends[1]) == nil && withoutSecrets(machine, func() { b.PID = machine.Start(b.Conn) }) {
-		if b.PID > 0 {
-			bare.Store(b)
-			return
-		}
-	} else {
-		_ = syscall.Close(ends[1]) // which Start does otherwise
+	// Start closes the child's end, whether or not there is a child.
+	if machine.Load(b.Plan, ends[1]) != nil || !withoutSecrets(machine, func() { b.PID = machine.Start(b.Conn) }) {
+		_ = syscall.Close(ends[1])
 	}
-	_ = syscall.Close(b.Conn)
+	if b.PID <= 0 {
+		_ = syscall.Close(b.Conn)
+		return
+	}
+	bare.Store(b)
 }
 
 // barePlan sheds what executing the program again would have, and then serves on conn.

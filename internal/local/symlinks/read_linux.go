@@ -9,8 +9,8 @@ import (
 // each calls visit with the target of each link in dir that is not a manual page. The
 // target is valid only during the call.
 //
-// It makes the system calls itself, as os allocates for each of the thousand other
-// entries of such a folder, and that takes as long again.
+// It makes the system calls itself, because os allocates for every entry, and such a
+// folder has a thousand.
 func each(dir string, visit func(target []byte)) {
 	fd, err := syscall.Open(dir, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
 	if err != nil {

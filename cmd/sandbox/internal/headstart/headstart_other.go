@@ -2,5 +2,5 @@
 
 package headstart
 
-// Discard does nothing, as only Linux has a head start.
+// Discard does nothing, as there is no head start here.
 func Discard() {}
