@@ -147,7 +147,7 @@ func (m *Machine) run() {
 		case opReap:
 			r = m.reap()
 		case opServe:
-			m.serve(m.args[0])
+			m.serve()
 		case opAwait:
 			m.await()
 			continue

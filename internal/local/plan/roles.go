@@ -12,8 +12,8 @@ import (
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (m *Machine) serve(options uintptr) {
-	conn, inTurn := m.slots[0], options&InTurn != 0
+func (m *Machine) serve() {
+	conn, inTurn, endChildren := m.slots[0], m.args[0]&InTurn != 0, m.args[0]&EndChildren != 0
 	m.forgetPlan()
 	if !inTurn {
 		m.handle(uintptr(syscall.SIGCHLD), sigIgnore) // children then reap themselves
@@ -24,10 +24,10 @@ func (m *Machine) serve(options uintptr) {
 		switch {
 		case n == -int(syscall.EINTR):
 		case n <= 0:
-			if options&EndChildren != 0 {
+			if endChildren {
 				m.handle(uintptr(syscall.SIGCHLD), sigDefault) // so that no child's id is reused before the kill
 			}
-			if options&EndChildren != 0 || sys(syscall.SYS_GETPID, 0, 0, 0, 0) == 1 {
+			if endChildren || sys(syscall.SYS_GETPID, 0, 0, 0, 0) == 1 {
 				m.reaper.killChildren()
 				for sys(syscall.SYS_WAIT4, anyChild, 0, syscall.WALL, 0) != -int(syscall.ECHILD) {
 					m.reaper.killChildren()
