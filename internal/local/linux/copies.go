@@ -21,14 +21,15 @@ const largestCopy = 128 << 10
 // resolverFiles stay mounted, as programs rewrite them while a session is open.
 var resolverFiles = []string{"/etc/hosts", "/etc/resolv.conf"}
 
-// copySmallFiles turns those of root's binds into files, and returns the binds.
+// copySmallFiles replaces root's binds of such files with copies, and returns the binds
+// that it replaced.
 func (n *namespaces) copySmallFiles(root *confine.Root) (copied []confine.Bind) {
 	if n.OneRun {
 		return nil // for one sandbox, a mount is cheaper
 	}
 	root.Binds = slices.DeleteFunc(root.Binds, func(b confine.Bind) bool {
 		inView := b.System && slices.Contains(n.view.System, b.Source)
-		if !inView || !strings.HasPrefix(b.Source, "/etc/") || slices.Contains(resolverFiles, b.Source) {
+		if !inView || !strings.HasPrefix(b.Source, "/etc/") || anyLeadsTo(resolverFiles, b) {
 			return false
 		}
 		file, ok := copyOf(b)
@@ -38,6 +39,14 @@ func (n *namespaces) copySmallFiles(root *confine.Root) (copied []confine.Bind) 
 		return ok
 	})
 	return copied
+}
+
+// anyLeadsTo reports whether one of the paths is a bind's source, or a link to it.
+func anyLeadsTo(paths []string, b confine.Bind) bool {
+	return slices.ContainsFunc(paths, func(path string) bool {
+		var st unix.Stat_t
+		return unix.Stat(path, &st) == nil && sameFile(&b.Stat, &st)
+	})
 }
 
 // copyOf reads a bind's source, if that is a small file which every user may read.

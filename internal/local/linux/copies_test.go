@@ -45,3 +45,10 @@ func TestCopyIsOutdatedByAnEdit(t *testing.T) {
 	require.NoError(t, os.WriteFile(b.Source, []byte("longer text"), 0o644))
 	assert.True(t, isOutdated(b))
 }
+
+func TestResolverFileIsRecognizedBehindALink(t *testing.T) {
+	b, link := bindOf(t, "text", 0o644), t.TempDir()+"/resolv.conf"
+	require.NoError(t, os.Symlink(b.Source, link))
+	assert.True(t, anyLeadsTo([]string{link + ".missing", link}, b))
+	assert.False(t, anyLeadsTo([]string{link}, bindOf(t, "text", 0o644)))
+}
