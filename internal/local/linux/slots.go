@@ -22,7 +22,7 @@ const (
 )
 
 // A slot is a process that holds a user, a network, a UTS and a cgroup namespace, and
-// forks one one-off sandbox at a time in them. Making and destroying those is more than
+// forks one one-off sandbox at a time in them. Making and destroying those is about
 // half of the cost of a sandbox.
 //
 // A command has no capability, so it cannot change the last two. The user namespace

@@ -26,7 +26,7 @@ var bare atomic.Pointer[Bare]
 //
 // Only a package initializer may call it, before the program has read anything. The
 // host's secrets are then only its arguments and its environment, which are on its
-// first stack and in the Go heap. The fork gets neither.
+// main thread's stack and in the Go heap. The fork gets neither.
 func ForkBare() {
 	if SetID() {
 		return
@@ -51,7 +51,8 @@ func ForkBare() {
 	bare.Store(b)
 }
 
-// barePlan sheds what executing the program again would have, and then serves on conn.
+// barePlan leaves the host's session, folder, capabilities and descriptors behind, as an
+// executed supervisor does, and then serves on conn.
 func barePlan(conn int) *plan.Plan {
 	const closeRange, workingDir, lastDescriptor = 436, -100, 1<<31 - 1
 	p := plan.New(0)

@@ -21,8 +21,9 @@ func makeForksLean(machine *plan.Machine) {
 	advise(unneeded, syscall.MADV_DONTFORK)
 }
 
-// withoutSecrets calls fork while that memory and the first stack, which has the
-// arguments and the environment, are kept out of forks. It reports whether it could.
+// withoutSecrets calls fork while the unneeded memory is kept out of forks, and so is the
+// main thread's stack, which has the arguments and the environment. If that cannot be
+// done, it returns false and does not call fork.
 func withoutSecrets(machine *plan.Machine, fork func()) bool {
 	all, stack := unneededMemory(machine)
 	all = append(all, stack)
@@ -47,7 +48,8 @@ func advise(spans []span, advice uintptr) (ok bool) {
 }
 
 // unneededMemory returns the mappings that a fork of this thread can do without, and
-// the first stack, which is listed after them.
+// the main thread's stack. The kernel lists that after them, so it is zero if the
+// listing was cut short.
 func unneededMemory(machine *plan.Machine) (unneeded []span, stack span) {
 	const getFS = 0x1003
 	var threadLocal uintptr
