@@ -61,7 +61,9 @@ var limitCases = []testCase{
 		c.equal("stdout exactly at the limit", c.output(cmd), "abc")
 	}},
 	{name: "UsageIsMeasuredWhereClaimed", run: func(c *check) {
-		res := c.run(sandbox.Shell(`x=$(seq 300000); sleep 0.2`))
+		// The loop takes several ticks, since a backend may round user and system time
+		// down to 10 ms each.
+		res := c.run(sandbox.Shell(`x=$(seq 300000); i=0; while [ $i -lt 60000 ]; do i=$((i + 1)); done; sleep 0.2`))
 		c.that(!c.abilities().CPU || res.Usage.CPU > 0, "no CPU time in %+v", res.Usage)
 		c.that(!c.abilities().PeakMemory || res.Usage.PeakMemory > 0, "no peak memory in %+v", res.Usage)
 	}},
