@@ -54,6 +54,22 @@ func init() {
 		return roles["host"](args)
 	}
 	roles["no-descriptors"] = runOutOfDescriptors
+	// few-descriptors prints the error of a session under a low limit on open files.
+	roles["few-descriptors"] = func(args []string) error {
+		p, err := sandbox.Open("local?isolation=" + args[0])
+		if err != nil {
+			return err
+		}
+		if err := limitOpenFiles(64); err != nil {
+			return err
+		}
+		s, err := sandbox.NewSession(context.Background(), p)
+		if err == nil {
+			_, err = s.Run(context.Background(), sandbox.Exec("true"))
+		}
+		fmt.Print(err)
+		return p.Close()
+	}
 }
 
 func hostOutput(t *testing.T, binary string, args ...string) string {
@@ -187,6 +203,16 @@ func TestBinaryMayBeReplacedOnDisk(t *testing.T) {
 	})
 }
 
+// limitOpenFiles lowers this process's limit to n, if it is higher.
+func limitOpenFiles(n uint64) error {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+		return err
+	}
+	n = min(n, limit.Max)
+	return syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: n, Max: n})
+}
+
 // runOutOfDescriptors runs commands with no descriptor to spare, then one, and
 // so on, so that every call that needs one fails in turn.
 func runOutOfDescriptors(args []string) error {
@@ -194,7 +220,8 @@ func runOutOfDescriptors(args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 200, Max: 200}); err != nil {
+	// The limit also bounds the descriptors that the user's other programs have in flight.
+	if err := limitOpenFiles(4096); err != nil {
 		return err
 	}
 	ctx := context.Background()
@@ -289,17 +316,31 @@ func TestHostileTreeIsRemovedAfterTheRun(t *testing.T) {
 	})
 }
 
-// The kernel counts a user's descriptors in flight against each sender's own limit.
-func TestDescriptorsInFlightElsewhereDoNotStopASandbox(t *testing.T) {
-	t.Parallel()
+// keepInFlight sends 100 descriptors that nobody receives until the test ends. The
+// kernel counts a user's descriptors in flight against each sender's own limit.
+func keepInFlight(t *testing.T) {
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_DGRAM|syscall.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
-	defer syscall.Close(pair[0])
-	defer syscall.Close(pair[1])
+	t.Cleanup(func() { _, _ = syscall.Close(pair[0]), syscall.Close(pair[1]) })
 	null, err := os.Open(os.DevNull)
 	require.NoError(t, err)
 	defer null.Close()
 	require.NoError(t, syscall.Sendmsg(pair[0], []byte{0}, syscall.UnixRights(slices.Repeat([]int{int(null.Fd())}, 100)...), nil, 0))
+}
+
+func TestDescriptorsInFlightPastTheHostsLimitAreAClearError(t *testing.T) {
+	if os.Geteuid() == 0 {
+		t.Skip("the kernel exempts root from this limit")
+	}
+	keepInFlight(t)
+	each(t, levels, func(t *testing.T, level string) {
+		assert.Contains(t, hostOutput(t, "/proc/self/exe", "few-descriptors", level), "raise ulimit -n")
+	})
+}
+
+func TestDescriptorsInFlightElsewhereDoNotStopASandbox(t *testing.T) {
+	t.Parallel()
+	keepInFlight(t)
 	each(t, levels, func(t *testing.T, level string) {
 		assert.Equal(t, "32\n", sh(t, open(t, level, "open_files=32"), "ulimit -n"))
 	})

@@ -140,6 +140,8 @@ func connError(waitErr, err error) error {
 		return waitErr
 	case errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET), errors.Is(err, io.EOF):
 		return ErrGone
+	case errors.Is(err, unix.ETOOMANYREFS):
+		return fmt.Errorf("this user's processes are passing more descriptors than this one may open; raise ulimit -n: %w", err)
 	}
 	return err
 }
