@@ -18,10 +18,12 @@ _stop_cpu_watchdog() {
 	[ $? != 99 ] || _notes="$_notes overcpu=1"
 }
 
+# The trap finds the timer in $!, because it can run before the line that follows a
+# fork. $_not_timer is the value of $! while no timer runs.
 _watch_cpu() {
-	_verdict=0 _sleeper='' _used=0
+	_verdict=0 _not_timer=$! _used=0
 	trap '' HUP
-	trap '[ -z "$_sleeper" ] || { kill -KILL "$_sleeper"; wait; }; exit "$_verdict"' USR1 TERM EXIT
+	trap '[ "$!" = "$_not_timer" ] || { kill -KILL "$!"; wait; }; exit "$_verdict"' USR1 TERM EXIT
 	read -r _me _ </proc/self/stat
 	while [ -e "/proc/$_supervisor" ]; do
 		# The pause allows for four busy cores.
@@ -29,9 +31,8 @@ _watch_cpu() {
 		[ $_pause -ge 10 ] || _pause=5
 		[ $_pause -le 99 ] || _pause=99
 		sleep "0.$((_pause / 10))$((_pause % 10))" &
-		_sleeper=$!
 		wait $!
-		_sleeper=''
+		_not_timer=$!
 		_add_up_tree
 		# shellcheck disable=SC2086 # a list of numbers
 		if [ "$_used" -ge $((3 * _cpu_limit)) ]; then
