@@ -21,6 +21,7 @@ type View struct {
 	homes    []string
 	writable []string
 	searched []string // the folders whose links have been followed
+	notLinks notLinks
 }
 
 var (
@@ -45,7 +46,7 @@ var (
 // takes. writable lists the folders that commands can change, where links are
 // not to be trusted.
 func New(searchPath string, network bool, writable []string) *View {
-	v := &View{Links: map[string]string{}, writable: writable, homes: homeFolders()}
+	v := &View{Links: map[string]string{}, writable: writable, homes: homeFolders(), notLinks: notLinks{}}
 	for _, path := range systemPaths {
 		v.add(&v.System, path)
 	}
@@ -98,7 +99,7 @@ func (v *View) Shows(path string) bool {
 }
 
 func (v *View) add(list *[]string, path string) {
-	resolved, links := resolve(path)
+	resolved, links := v.notLinks.resolve(path)
 	if resolved == "" || v.holdsHome(resolved) && list == &v.Tools {
 		return
 	}
@@ -112,12 +113,20 @@ func (v *View) add(list *[]string, path string) {
 
 // resolve follows the links in path and returns those that it met. It returns
 // an empty path if there is nothing at the end.
-func resolve(path string) (string, map[string]string) {
+func resolve(path string) (string, map[string]string) { return notLinks(nil).resolve(path) }
+
+// notLinks has the paths that were found to exist and to be no links. The paths of one
+// view begin with the same few folders, so each is looked at only once. A nil one
+// remembers nothing.
+type notLinks map[string]bool
+
+func (known notLinks) resolve(path string) (string, map[string]string) {
 	links := map[string]string{}
 	resolved, rest := "/", strings.Split(path, "/")
 	for hops := 0; len(rest) > 0; {
 		next := filepath.Join(resolved, rest[0])
-		if rest = rest[1:]; next == resolved {
+		if rest = rest[1:]; next == resolved || known[next] {
+			resolved = next
 			continue
 		}
 		info, err := os.Lstat(next)
@@ -125,7 +134,9 @@ func resolve(path string) (string, map[string]string) {
 			return "", nil
 		}
 		if info.Mode().Type() != os.ModeSymlink {
-			resolved = next
+			if resolved = next; known != nil {
+				known[next] = true
+			}
 			continue
 		}
 		target, err := os.Readlink(next)

@@ -39,7 +39,7 @@ func exists(path string) bool {
 
 // addToolchain shows the install that the folder of programs dir belongs to.
 func (v *View) addToolchain(dir string) {
-	resolved, _ := resolve(dir)
+	resolved, _ := v.notLinks.resolve(dir)
 	if !slices.Contains(programDirs, filepath.Base(resolved)) {
 		return
 	}
@@ -77,7 +77,7 @@ func (v *View) addParts(root string, patterns []string) {
 			}
 			// A part that is a link to elsewhere is only as visible as its target.
 			path := filepath.Join(root, entry.Name(), rest)
-			if resolved, _ := resolve(path); v.covers(resolved) || resolved == path {
+			if resolved, _ := v.notLinks.resolve(path); v.covers(resolved) || resolved == path {
 				v.add(&v.Tools, path)
 			}
 		}
@@ -99,7 +99,7 @@ func venvBase(root string) string {
 }
 
 func (v *View) addRustup() {
-	home, _ := resolve(cmp.Or(os.Getenv("RUSTUP_HOME"), os.Getenv("HOME")+"/.rustup"))
+	home, _ := v.notLinks.resolve(cmp.Or(os.Getenv("RUSTUP_HOME"), os.Getenv("HOME")+"/.rustup"))
 	if entry := "RUSTUP_HOME=" + home; home != "" && !slices.Contains(v.Env, entry) {
 		v.addParts(home, []string{"settings.toml", "toolchains", "update-hashes"})
 		v.Env = append(v.Env, entry)
@@ -109,7 +109,7 @@ func (v *View) addRustup() {
 // addLinkedToolchains shows the installs that links in dir lead to, as from
 // /usr/local/bin/node to /opt/node/bin/node.
 func (v *View) addLinkedToolchains(dir string) {
-	dir, _ = resolve(dir)
+	dir, _ = v.notLinks.resolve(dir)
 	if !v.covers(dir) || WithinAny(dir, v.writable) || slices.Contains(v.searched, dir) {
 		return
 	}
@@ -120,7 +120,7 @@ func (v *View) addLinkedToolchains(dir string) {
 		}
 		if !v.covers(target) && !strings.HasPrefix(target, "/bin/") {
 			v.addToolchain(filepath.Dir(target))
-			if resolved, _ := resolve(target); resolved != "" {
+			if resolved, _ := v.notLinks.resolve(target); resolved != "" {
 				v.addToolchain(filepath.Dir(resolved))
 			}
 		}
