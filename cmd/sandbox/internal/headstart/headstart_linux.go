@@ -14,7 +14,8 @@ func init() {
 	if len(os.Args) > 1 && os.Args[1] == "run" {
 		runtime.MemProfileRate = 0 // nothing reads the profile
 		supervisor.ForkBare()
-		symlinks.ReadAhead("/usr/bin", "/etc/alternatives")
+		faultInHeap()
+		symlinks.ReadAhead("/usr/sbin", "/usr/bin", "/etc/alternatives")
 	}
 }
 
