@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/sandbox/sandbox/internal/test/testenv"
 )
 
 // A quick command stops its watchdog at any point of the watchdog's start. A timer that
@@ -29,13 +31,11 @@ func TestStoppedWatchdogEndsItsTimerAndNothingElse(t *testing.T) {
 	require.Less(t, first, last)
 	for _, shell := range []string{"sh", "bash"} {
 		t.Run(shell, func(t *testing.T) {
-			if _, err := exec.LookPath(shell); err != nil {
-				t.Skip(err)
-			}
+			program := testenv.Program(t, "shell", shell)
 			at := first
 			for line := range strings.Lines(script[first:last]) {
 				at += len(line)
-				cmd := exec.Command(shell, "-c", script[:at]+stop+script[at:]+parent)
+				cmd := exec.Command(program, "-c", script[:at]+stop+script[at:]+parent)
 				cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 				out, err := cmd.Output()
 				require.NoError(t, err, line)
