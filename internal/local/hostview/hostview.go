@@ -115,9 +115,8 @@ func (v *View) add(list *[]string, path string) {
 // an empty path if there is nothing at the end.
 func resolve(path string) (string, map[string]string) { return notLinks(nil).resolve(path) }
 
-// notLinks has the paths that were found to exist and to be no links. The paths of one
-// view begin with the same few folders, so each is looked at only once. A nil one
-// remembers nothing.
+// notLinks caches the paths that exist and are not links. A view's paths begin with the
+// same few folders, and this saves an lstat of those for each path. A nil map caches nothing.
 type notLinks map[string]bool
 
 func (known notLinks) resolve(path string) (string, map[string]string) {

@@ -18,8 +18,9 @@ _stop_cpu_watchdog() {
 	[ $? != 99 ] || _notes="$_notes overcpu=1"
 }
 
-# The trap finds the timer in $!, because it can run before the line that follows a
-# fork. $_not_timer is the value of $! while no timer runs.
+# The timer is a sleep in the background. The trap takes its id from $!, because a
+# signal can arrive before the next line could save that id in a variable.
+# $_not_timer is the value of $! while no timer runs.
 _watch_cpu() {
 	_verdict=0 _not_timer=$! _used=0
 	trap '' HUP
