@@ -4,6 +4,7 @@ package spawn
 
 import (
 	"errors"
+	"os"
 	"os/exec"
 	"sync"
 	"syscall"
@@ -32,6 +33,7 @@ type forked struct {
 }
 
 func (f *forked) wait() {
+	awaitEnd(f.pid)
 	// It is left unreaped until the lock is held, so that signal cannot hit a reused id.
 	for errors.Is(unix.Waitid(unix.P_PID, f.pid, nil, unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
 		continue
@@ -40,6 +42,23 @@ func (f *forked) wait() {
 	defer f.mu.Unlock()
 	_, _ = unix.Wait4(f.pid, nil, unix.WNOHANG, nil)
 	f.reaped = true
+}
+
+// awaitEnd waits in Go's poller for a child to end, or returns at once if it cannot. A
+// wait in a system call keeps a thread, and at first one of the scheduler's processors.
+// With only one of those, that stalls the program for over 10 ms.
+func awaitEnd(pid int) {
+	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return
+	}
+	file := os.NewFile(uintptr(fd), "process")
+	defer file.Close()
+	raw, _ := file.SyscallConn()
+	_ = raw.Read(func(uintptr) bool {
+		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		return ready != 0
+	})
 }
 
 func (f *forked) signal(sig syscall.Signal) {
