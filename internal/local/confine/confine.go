@@ -62,6 +62,7 @@ func TemplateStart(network bool) *plan.Plan {
 // forks a process for each of them.
 func Template(start *plan.Plan, root *Root, inherited Filter) *plan.Plan {
 	p := start.Next()
+	p.Reserve(100 + 10*len(root.Binds))
 	detach(p)
 	root.build(p)
 	p.Step("leave the host's keyring")

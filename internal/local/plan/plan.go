@@ -110,10 +110,17 @@ type Plan struct {
 func New(cloneFlags uint64) *Plan {
 	p := &Plan{clone: cloneFlags, lastSlot: firstResult - 1}
 	if cloneFlags != 0 {
-		const usual = 128 // instructions, for a sandbox with namespaces
-		p.code, p.steps, p.data = make([]uint64, 0, usual*inWords), make([]string, 0, usual), make([]byte, 0, 4<<10)
+		p.Reserve(128) // as for a usual sandbox with namespaces
 	}
 	return p
+}
+
+// Reserve makes room for a number of instructions, which spares growing step by step.
+func (p *Plan) Reserve(instructions int) {
+	const usualData = 32 // bytes for each
+	p.code = append(make([]uint64, 0, instructions*inWords), p.code...)
+	p.steps = append(make([]string, 0, instructions), p.steps...)
+	p.data = append(make([]byte, 0, instructions*usualData), p.data...)
 }
 
 // Step names what the instructions that follow are for.

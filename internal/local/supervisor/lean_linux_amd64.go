@@ -71,7 +71,7 @@ func unneededMemory(machine *plan.Machine) (unneeded []span, stack span) {
 		case name == "[stack]":
 			stack = mapping
 		case dispensable(name) && !mapping.overlapsAny(needed):
-			unneeded = append(unneeded, mapping)
+			unneeded = join(unneeded, mapping)
 		}
 		return true
 	})
@@ -83,6 +83,15 @@ type span struct{ start, end uintptr }
 
 func around(address, margin uintptr) span {
 	return span{address - min(address, margin), address + margin + 1}
+}
+
+// join appends next to spans, as part of the last if it begins where that ends.
+func join(spans []span, next span) []span {
+	if last := len(spans) - 1; last >= 0 && spans[last].end == next.start {
+		spans[last].end = next.end
+		return spans
+	}
+	return append(spans, next)
 }
 
 func (s span) overlapsAny(others []span) bool {

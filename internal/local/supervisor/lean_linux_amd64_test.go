@@ -1,6 +1,9 @@
 package supervisor
 
-import "testing"
+import (
+	"slices"
+	"testing"
+)
 
 func TestOnlyAnonymousMemoryAndTheCLibraryAreLeftOutOfForks(t *testing.T) {
 	for name, want := range map[string]bool{
@@ -19,5 +22,15 @@ func TestOnlyAnonymousMemoryAndTheCLibraryAreLeftOutOfForks(t *testing.T) {
 		if ok := dispensable(parsed); ok != want || got != (span{0x1000, 0x3000}) {
 			t.Errorf("%q: got %x, %t; want %t", name, got, ok, want)
 		}
+	}
+}
+
+func TestOnlyAdjacentSpansAreJoined(t *testing.T) {
+	var got []span
+	for _, s := range []span{{1, 2}, {2, 4}, {5, 6}, {6, 7}} {
+		got = join(got, s)
+	}
+	if want := []span{{1, 4}, {5, 7}}; !slices.Equal(got, want) {
+		t.Errorf("got %v; want %v", got, want)
 	}
 }

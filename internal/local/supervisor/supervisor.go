@@ -170,7 +170,7 @@ func cleanUp() {
 // readRecords passes each record in fd to handle, without its end, until EOF or false.
 func readRecords(fd int, end byte, handle func(string) bool) {
 	var pending []byte
-	buf := make([]byte, 64<<10)
+	buf := make([]byte, 8<<10)
 	for {
 		n, err := syscall.Read(fd, buf)
 		if errors.Is(err, syscall.EINTR) {
