@@ -116,3 +116,10 @@ func TestHeadStartComesEarly(t *testing.T) {
 		assert.Contains(t, []string{"github.com/arnodel/golua/runtime/internal/luagc"}, strings.Fields(line)[1])
 	}
 }
+
+// An import that Go initializes late would leave the look no time to run in.
+func TestLookAheadComesBeforeTheSlowInitializers(t *testing.T) {
+	t.Parallel()
+	trace := finish(t, withEnv(command(t, "--version"), "GODEBUG=inittrace=1")).stderr
+	assert.Regexp(t, `(?s)/lookahead @.*\ninit regexp @`, trace)
+}

@@ -24,6 +24,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandbox/sandbox/cmd/sandbox/internal/headstart"
+	_ "github.com/sandbox/sandbox/cmd/sandbox/internal/lookahead" // for its initializer
 )
 
 // An exitCode ends the program without a message.
@@ -118,7 +119,10 @@ func rootCommand(con *console) *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(con), shellCommand(con), doctorCommand(con), checkCommand(con), imageCommand(con), mcpCommand(con))
+	root.AddCommand(runCommand(con))
+	if !headstart.IsRun() { // defining the others' flags takes 2% of a short run
+		root.AddCommand(shellCommand(con), doctorCommand(con), checkCommand(con), imageCommand(con), mcpCommand(con))
+	}
 	for _, cmd := range root.Commands() {
 		cmd.Flags().SortFlags = false
 		cmd.DisableFlagsInUseLine = true

@@ -21,7 +21,7 @@ type View struct {
 	homes    []string
 	writable []string
 	searched []string // the folders whose links have been followed
-	notLinks notLinks
+	host     *survey  // nil between the calls that add to the view
 }
 
 var (
@@ -46,7 +46,11 @@ var (
 // takes. writable lists the folders that commands can change, where links are
 // not to be trusted.
 func New(searchPath string, network bool, writable []string) *View {
-	v := &View{Links: map[string]string{}, writable: writable, homes: homeFolders(), notLinks: notLinks{}}
+	return newView(takeSurvey(), searchPath, network, writable)
+}
+
+func newView(host *survey, searchPath string, network bool, writable []string) *View {
+	v := &View{Links: map[string]string{}, writable: writable, homes: homeFolders(host), host: host}
 	for _, path := range systemPaths {
 		v.add(&v.System, path)
 	}
@@ -54,15 +58,14 @@ func New(searchPath string, network bool, writable []string) *View {
 	if network {
 		patterns = slices.Concat(etcPaths, networkPaths)
 	}
-	entries, _ := os.ReadDir("/etc")
 	for _, pattern := range patterns {
 		if !strings.Contains(pattern, "*") {
 			v.add(&v.System, "/etc/"+pattern)
 			continue
 		}
-		for _, entry := range entries {
-			if match, _ := filepath.Match(pattern, entry.Name()); match {
-				v.add(&v.System, "/etc/"+entry.Name())
+		for _, name := range host.list("/etc") {
+			if match, _ := filepath.Match(pattern, name); match {
+				v.add(&v.System, "/etc/"+name)
 			}
 		}
 	}
@@ -76,6 +79,7 @@ func New(searchPath string, network bool, writable []string) *View {
 			delete(v.Links, link)
 		}
 	}
+	v.host = nil
 	return v
 }
 
@@ -99,7 +103,7 @@ func (v *View) Shows(path string) bool {
 }
 
 func (v *View) add(list *[]string, path string) {
-	resolved, links := v.notLinks.resolve(path)
+	resolved, links := v.host.resolve(path)
 	if resolved == "" || v.holdsHome(resolved) && list == &v.Tools {
 		return
 	}
@@ -111,54 +115,15 @@ func (v *View) add(list *[]string, path string) {
 	}
 }
 
-// resolve follows the links in path and returns those that it met. It returns
-// an empty path if there is nothing at the end.
-func resolve(path string) (string, map[string]string) { return notLinks(nil).resolve(path) }
-
-// notLinks caches the paths that exist and are not links. A view's paths begin with the
-// same few folders, and this saves an lstat of those for each path. A nil map caches nothing.
-type notLinks map[string]bool
-
-func (known notLinks) resolve(path string) (string, map[string]string) {
-	links := map[string]string{}
-	resolved, rest := "/", strings.Split(path, "/")
-	for hops := 0; len(rest) > 0; {
-		next := filepath.Join(resolved, rest[0])
-		if rest = rest[1:]; next == resolved || known[next] {
-			resolved = next
-			continue
-		}
-		info, err := os.Lstat(next)
-		if err != nil {
-			return "", nil
-		}
-		if info.Mode().Type() != os.ModeSymlink {
-			if resolved = next; known != nil {
-				known[next] = true
-			}
-			continue
-		}
-		target, err := os.Readlink(next)
-		if hops++; err != nil || hops > 40 {
-			return "", nil
-		}
-		if links[next] = target; filepath.IsAbs(target) {
-			resolved = "/"
-		}
-		rest = append(strings.Split(target, "/"), rest...)
-	}
-	return resolved, links
-}
-
 // LinksTo returns the links on the way to path, with their targets.
 func LinksTo(path string) map[string]string {
-	_, links := resolve(path)
+	_, links := new(survey).resolve(path)
 	return links
 }
 
-func homeFolders() []string {
+func homeFolders(host *survey) []string {
 	homes := []string{"/root"}
-	if home, _ := resolve(os.Getenv("HOME")); home != "" && home != "/" {
+	if home, _ := host.resolve(os.Getenv("HOME")); home != "" && home != "/" {
 		homes = append(homes, home)
 	}
 	return homes

@@ -22,6 +22,8 @@ const (
 
 // AddPackageState shows those folders. root is "/", except in tests.
 func (v *View) AddPackageState(root string) {
+	v.host = new(survey)
+	defer func() { v.host = nil }()
 	entries, _ := os.ReadDir(filepath.Join(root, "var/lib"))
 	for _, entry := range entries {
 		dir := filepath.Join(root, "var/lib", entry.Name())

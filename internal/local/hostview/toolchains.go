@@ -6,8 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/sandbox/sandbox/internal/local/symlinks"
 )
 
 // An install root is never shown whole, since that is where tools keep
@@ -32,20 +30,15 @@ var (
 	}
 )
 
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}
-
 // addToolchain shows the install that the folder of programs dir belongs to.
 func (v *View) addToolchain(dir string) {
-	resolved, _ := v.notLinks.resolve(dir)
+	resolved, _ := v.host.resolve(dir)
 	if !slices.Contains(programDirs, filepath.Base(resolved)) {
 		return
 	}
 	known := v.covers(resolved)
 	v.add(&v.Tools, dir)
-	if exists(resolved + "/rustup") {
+	if v.host.exists(resolved + "/rustup") {
 		v.addRustup()
 	}
 	root := filepath.Dir(resolved)
@@ -57,7 +50,7 @@ func (v *View) addToolchain(dir string) {
 		parts = []string{"lib"} // share has keyrings and histories
 	}
 	for _, layout := range layouts {
-		if exists(root + "/" + layout.marker) {
+		if v.host.exists(root + "/" + layout.marker) {
 			parts = slices.Concat(parts, layout.parts)
 		}
 	}
@@ -68,16 +61,15 @@ func (v *View) addToolchain(dir string) {
 }
 
 func (v *View) addParts(root string, patterns []string) {
-	entries, _ := os.ReadDir(root)
 	for _, pattern := range patterns {
 		first, rest, _ := strings.Cut(pattern, "/")
-		for _, entry := range entries {
-			if match, _ := filepath.Match(first, entry.Name()); !match {
+		for _, name := range v.host.list(root) {
+			if match, _ := filepath.Match(first, name); !match {
 				continue
 			}
 			// A part that is a link to elsewhere is only as visible as its target.
-			path := filepath.Join(root, entry.Name(), rest)
-			if resolved, _ := v.notLinks.resolve(path); v.covers(resolved) || resolved == path {
+			path := filepath.Join(root, name, rest)
+			if resolved, _ := v.host.resolve(path); v.covers(resolved) || resolved == path {
 				v.add(&v.Tools, path)
 			}
 		}
@@ -99,7 +91,7 @@ func venvBase(root string) string {
 }
 
 func (v *View) addRustup() {
-	home, _ := v.notLinks.resolve(cmp.Or(os.Getenv("RUSTUP_HOME"), os.Getenv("HOME")+"/.rustup"))
+	home, _ := v.host.resolve(cmp.Or(os.Getenv("RUSTUP_HOME"), os.Getenv("HOME")+"/.rustup"))
 	if entry := "RUSTUP_HOME=" + home; home != "" && !slices.Contains(v.Env, entry) {
 		v.addParts(home, []string{"settings.toml", "toolchains", "update-hashes"})
 		v.Env = append(v.Env, entry)
@@ -109,18 +101,18 @@ func (v *View) addRustup() {
 // addLinkedToolchains shows the installs that links in dir lead to, as from
 // /usr/local/bin/node to /opt/node/bin/node.
 func (v *View) addLinkedToolchains(dir string) {
-	dir, _ = v.notLinks.resolve(dir)
+	dir, _ = v.host.resolve(dir)
 	if !v.covers(dir) || WithinAny(dir, v.writable) || slices.Contains(v.searched, dir) {
 		return
 	}
 	v.searched = append(v.searched, dir)
-	for _, target := range symlinks.Targets(dir) {
+	for _, target := range v.host.targets(dir) {
 		if !filepath.IsAbs(target) {
 			target = filepath.Join(dir, target)
 		}
 		if !v.covers(target) && !strings.HasPrefix(target, "/bin/") {
 			v.addToolchain(filepath.Dir(target))
-			if resolved, _ := v.notLinks.resolve(target); resolved != "" {
+			if resolved, _ := v.host.resolve(target); resolved != "" {
 				v.addToolchain(filepath.Dir(resolved))
 			}
 		}
@@ -131,8 +123,8 @@ func (v *View) addLinkedToolchains(dir string) {
 // its install that hold programs and libraries, or else the program alone. If it is
 // to be found through PATH, its whole folder is among them.
 func (v *View) Install(program string, onPath bool) []string {
-	more := &View{System: v.System, Links: map[string]string{}, homes: v.homes, writable: v.writable}
-	resolved, _ := resolve(program)
+	more := &View{System: v.System, Links: map[string]string{}, homes: v.homes, writable: v.writable, host: new(survey)}
+	resolved, _ := more.host.resolve(program)
 	more.addToolchain(filepath.Dir(program))
 	more.addToolchain(filepath.Dir(resolved))
 	paths := slices.DeleteFunc(more.Tools, v.covers)

@@ -3,7 +3,6 @@
 package headstart
 
 import (
-	"os"
 	"runtime"
 
 	"github.com/sandbox/sandbox/internal/local/supervisor"
@@ -11,10 +10,11 @@ import (
 )
 
 func init() {
-	if len(os.Args) > 1 && os.Args[1] == "run" {
+	if IsRun() {
 		runtime.MemProfileRate = 0 // nothing reads the profile
+		useHugePagesForProgram()
+		useHugePagesForHeap()
 		supervisor.ForkBare()
-		faultInHeap()
 		symlinks.ReadAhead("/usr/sbin", "/usr/bin", "/etc/alternatives")
 	}
 }
