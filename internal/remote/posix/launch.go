@@ -91,33 +91,25 @@ func (l *Launch) Wall() time.Duration {
 // Before that it writes a header to stdout, which must therefore go through
 // [Launch.Write]. No exit code and no output of the command can imitate it.
 func (l *Launch) script() string {
-	enter := "cd -P " + Quote(l.place.Workspace) + " 2>/dev/null || _refuse workspace\n"
+	enter := "_enter " + Quote(l.place.Workspace) + " workspace; "
 	if dir := l.req.Dir; path.IsAbs(dir) {
-		enter = "cd -P " + Quote(dir) + " 2>/dev/null || _refuse dir\n"
+		enter = "_enter " + Quote(dir) + " dir; "
 	} else if dir != "" {
-		enter += "cd -P " + Quote("./"+dir) + " 2>/dev/null || _refuse dir\n"
+		enter += "_enter " + Quote("./"+dir) + " dir; "
 	}
-	newGroup := `[ "$_pid" = 0 ] || kill -0 "-$_pid" 2>/dev/null || _setsid=$(command -v setsid)` + "\n"
+	newGroup := "_seek_setsid; "
 	if l.req.Terminal != nil {
 		newGroup = "" // setsid would leave the terminal
 	}
 	merge := ""
 	if l.req.MergeStderr {
-		merge = "exec 2>&1\n"
+		merge = "exec 2>&1; "
 	}
 	args := l.req.Args
 	if strings.Contains(args[0], "=") {
 		args = append([]string{sh, "-c", execOddName}, args...)
 	}
-	// The variables go through env because a shell has its own uses for some.
-	return `_refuse() { echo "` + l.mark + ` $1"; exit 1; }
-` + enter + `unset OLDPWD
-command -v env >/dev/null || _refuse env
-read -r _pid _setsid 2>/dev/null </proc/self/stat || _pid=0
-_setsid=
-` + newGroup + merge + l.setLimits() + `export SANDBOX_RUN=` + l.mark + `
-echo "` + l.mark + ` $_pid"
-exec ${_setsid:+"$_setsid"} env SANDBOX_RUN=` + l.mark + " " + Quote(l.req.Env...) + " " + Quote(args...) + "\n"
+	return enter + "_prepare; " + newGroup + merge + l.setLimits() + "_become " + Quote(l.req.Env...) + " " + Quote(args...) + "\n"
 }
 
 // execOddName starts a program that env would take for a variable. Some shells'

@@ -13,6 +13,8 @@ var (
 	settleSource string
 	//go:embed measure.sh
 	measureSource string
+	//go:embed launch.sh
+	launchSource string
 	//go:embed cpu.sh
 	cpuSource string
 
@@ -20,8 +22,8 @@ var (
 )
 
 // Library returns the shell functions that a command's parent calls, which are
-// the same for every command. settle.sh and measure.sh describe them.
-var Library = Compact(settleSource + measureSource)
+// the same for every command. settle.sh, measure.sh and launch.sh describe them.
+var Library = Compact(settleSource + measureSource + launchSource)
 
 // Tick is the unit of processor time in /proc.
 const Tick = 10 * time.Millisecond

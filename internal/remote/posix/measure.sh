@@ -4,7 +4,14 @@
 # the sandbox has a cgroup of its own, and $_cpu_limit, $_file_limit and $_disk_limit.
 
 _begin() {
-	_read_usage
+	_read_ticks
+	_begin_with_ticks
+}
+
+# This is _begin for a shell that has called _read_ticks since it last had a child.
+_begin_with_ticks() {
+	[ -e /proc/self/statm ] # see _any_is_new
+	_read_cgroup
 	_ticks_before=$_child_ticks _cpu_before=$_cgroup_cpu _peak_before=$_peak
 	_ooms_before=$_ooms _refusals_before=$_refusals
 	[ -z "$_cpu_limit" ] || _start_cpu_watchdog
@@ -12,7 +19,8 @@ _begin() {
 
 # This forks nothing, so it works when the command has used up the processes.
 _end() {
-	_read_usage
+	_read_ticks
+	_read_cgroup
 	_notes="$_notes ticks=$((_child_ticks - _ticks_before))"
 	[ -z "$_cgroup_cpu" ] || _notes="$_notes cpu=$((_cgroup_cpu - _cpu_before))"
 	[ -z "$_peak" ] || _notes="$_notes peak=$_peak rise=$((_peak - _peak_before))"
@@ -32,24 +40,27 @@ _explain_failure() {
 	fi
 }
 
-# A process's folder in /proc is as old as the process, or as the first look at it.
+# A file in /proc is as old as the first look at it, which _begin has taken at this one.
 _any_is_new() {
 	while IFS= read -r _file; do
-		[ "/proc/$_supervisor" -nt "$_file" ] || return 0
+		[ "/proc/$_supervisor/statm" -nt "$_file" ] || return 0
 	done
 	return 1
 }
 
-# Sets $_child_ticks to the processor time of the children that this shell has
-# waited for. The other values are the cgroup's, each from the file of v2 or of v1,
-# and empty if the runtime does not show it: $_cgroup_cpu in microseconds, $_peak
-# in bytes, the processes killed for memory in $_ooms, and the forks that the
-# kernel refused in $_refusals.
-_read_usage() {
+# Sets $_supervisor to this shell's id, and $_child_ticks to the processor time of the
+# children that it has waited for.
+_read_ticks() {
 	read -r _stat </proc/self/stat
 	# shellcheck disable=SC2086 # one argument for each field
 	set -- ${_stat##*) }
 	_supervisor=${_stat%% *} _child_ticks=$((${14:-0} + ${15:-0}))
+}
+
+# Each of these values is from the file of cgroup v2 or of v1, and empty if the runtime
+# does not show it: $_cgroup_cpu in microseconds, $_peak in bytes, the processes killed
+# for memory in $_ooms, and the forks that the kernel refused in $_refusals.
+_read_cgroup() {
 	_cgroup_cpu='' _peak='' _ooms='' _refusals=''
 	[ "$_cgroup" ] || return 0
 	_read_counter usage_usec cpu.stat && _cgroup_cpu=$_counter
