@@ -17,6 +17,8 @@ const (
 	// oneOffProcesses are the first process, the shell that watches for the host's
 	// death, the one that watches the processor time, and a timer for each.
 	oneOffProcesses = 5
+	// witnessProcesses is the shell of a warm container's witness.
+	witnessProcesses = 1
 	// sessionProcesses are the first process and its child that stands by.
 	sessionProcesses = 2
 	// execProcesses are the runtime's threads while an exec starts, and afterwards

@@ -14,7 +14,7 @@ _run_once() {
 	exec 5<&0
 	{ "$1" && _outlive_host && kill -KILL -1; } >/dev/null 4>&- &
 	_helpers=$!
-	_begin
+	_begin_with_ticks
 	(_prefer_as_oom_victim; exec 2>&4 4>&- 5<&-; _choose_stdin; _launch)
 	_code=$?
 	_end
@@ -24,16 +24,29 @@ _run_once() {
 	_finish
 }
 
+# For a command that has input, the host defines these two again.
+_outlive_host() { read -r _line <&5 || :; }
+_choose_stdin() { exec </dev/null; }
+
 # The daemon drops the output that a slow reader has not taken two seconds after
 # an exit. So this stays until the host ends stdin or sends SIGTERM.
 _finish() {
 	trap 'exit "$_code"' EXIT TERM
 	_round=0
-	while kill -KILL -1 && [ $((_round += 1)) -lt 20000 ]; do jobs >/dev/null; done
+	while kill -KILL -1 && _others_are_left && [ $((_round += 1)) -lt 20000 ]; do jobs >/dev/null; done
+	echo "ended $_code" >/proc/self/comm # for witness.sh
 	_trailer
 	_trailer >&4
 	_outlive_host
 	exit "$_code"
+}
+
+# The status of kill -1 cannot tell this, as it also counts the processes of other users.
+_others_are_left() {
+	for _process in /proc/[0-9]*; do
+		if [ "$_process" != /proc/1 ] && kill -0 "${_process#/proc/}"; then return 0; fi
+	done
+	return 1
 }
 
 # Keeps a child waiting for the scripts that signal or kill a command. The daemon cannot kill an
@@ -49,6 +62,7 @@ _report=ready
 for _dir; do [ -w "$_dir" ] || _report="cannot write to $_dir"; done
 command -v env >/dev/null || _report=bare
 exec 4>&2 2>/dev/null
+_read_ticks # while no command waits for it
 echo "$_report"
 _nl='
 '

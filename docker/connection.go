@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"context"
 	"io"
 	"strings"
 	"sync"
@@ -42,6 +43,17 @@ func (c *connection) send(first string, stdin io.Reader) {
 			_ = c.conn.CloseWrite()
 		}
 	}()
+}
+
+// await returns the line of an answer that takes c's output, unless c or ctx ends first.
+func (c *connection) await(ctx context.Context, a *answer) (line string, ok bool) {
+	select {
+	case line := <-a.line:
+		return line, true
+	case <-c.done:
+	case <-ctx.Done():
+	}
+	return "", false
 }
 
 func (c *connection) close() {

@@ -36,6 +36,7 @@ type container struct {
 	memory    memoryWatch
 	allowance allowance
 	spares    spares
+	witness   *witness // nil unless it is warm and could have one
 
 	standingBy atomic.Bool // the first process has been told to serve a session
 	scripting  sync.Mutex  // held while it runs a script
@@ -64,6 +65,7 @@ func (d *daemon) Destroy(ctx context.Context, id string) error {
 // destroy hangs up and ends the container. A nil error proves that it is dead.
 func (c *container) destroy(ctx context.Context) error {
 	c.spares.close()
+	c.witness.close()
 	if c.control != nil {
 		c.memory.stop()
 		c.control.close()

@@ -55,7 +55,11 @@ func (d *daemon) Create(ctx context.Context, spec remote.Spec) (*remote.Sandbox,
 		}
 	}
 	ours := int64(sessionProcesses + execProcesses)
-	if spec.Request != nil && !needsExec(spec.Request) {
+	witnessed := spec.Warm && d.canWitness()
+	switch {
+	case witnessed:
+		ours = oneOffProcesses + witnessProcesses
+	case spec.Request != nil && !needsExec(spec.Request):
 		ours = oneOffProcesses
 	}
 	if len(d.cfg.AllowHosts)+len(d.cfg.Secrets) > 0 {
@@ -82,7 +86,10 @@ func (d *daemon) Create(ctx context.Context, spec remote.Spec) (*remote.Sandbox,
 		}
 	}
 	c.used.Store(!spec.Warm && ctx.Err() == nil)
-	if spec.Warm {
+	if witnessed {
+		c.witness = c.startWitness(starting)
+	}
+	if spec.Warm && c.witness == nil {
 		c.standBy()
 		c.prepareSpare(0)
 	}
@@ -193,12 +200,13 @@ func (c *container) start(ctx context.Context) error {
 	return err
 }
 
-// newJob gives a run in a warm container to an exec. A success needs the daemon's exit
-// code, and it reports an exec's in milliseconds but a container's only after clean-up.
+// newJob gives a run in a warm container with no witness to an exec. Its success needs the
+// daemon's exit code, which comes in milliseconds for an exec, but for a container only
+// after clean-up.
 func (c *container) newJob(launch *posix.Launch, kind remote.Kind) remote.Job {
 	c.used.Store(true)
 	c.commanded.Store(true)
-	if kind == remote.OneOffCommand && !c.warm && !needsExec(launch.Request()) {
+	if kind == remote.OneOffCommand && (!c.warm || c.witness != nil) && !needsExec(launch.Request()) {
 		return &oneOffJob{container: c, req: launch.Request(), launch: launch, trailer: launch.Trailer}
 	}
 	return c.newSessionJob(launch, kind)

@@ -31,20 +31,22 @@ func (c *container) exec(ctx context.Context, p posix.Process) (int, error) {
 	c.used.Store(true)
 	c.beginExec(ctx)
 	defer c.allowance.endExec()
-	e, err := c.startExec(ctx, p)
+	e, err := c.startExec(ctx, "", p)
 	if err != nil {
 		return 0, err
 	}
 	return c.finishExec(ctx, e, "", p.Stdin)
 }
 
-// startExec starts p and copies its output, but leaves its input to finishExec.
-func (c *container) startExec(ctx context.Context, p posix.Process) (*execution, error) {
+// startExec starts p and copies its output, but leaves its input to finishExec. An empty
+// user is the container's.
+func (c *container) startExec(ctx context.Context, user string, p posix.Process) (*execution, error) {
 	starting, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
 	terminal := p.Terminal != nil
 	created, err := c.daemon.api.ExecCreate(starting, c.name, client.ExecCreateOptions{
-		Cmd: p.Args, Env: p.Env, AttachStdin: true, AttachStdout: true, AttachStderr: true, TTY: terminal, DetachKeys: detachKeys,
+		User: user, Cmd: p.Args, Env: p.Env,
+		AttachStdin: true, AttachStdout: true, AttachStderr: true, TTY: terminal, DetachKeys: detachKeys,
 	})
 	var attached client.ExecAttachResult
 	if err == nil {

@@ -28,15 +28,11 @@ type oneOffJob struct {
 // has died, unless stdin is the command's. Then a timer outlasts the host's own.
 func (j *oneOffJob) script() string {
 	const grace = 10 * time.Second
-	redirect, outliveHost, watch := "</dev/null", "read -r _line <&5 || :", "true"
-	if j.req.Stdin != nil {
-		seconds := int64(cmp.Or(j.req.Timeout, time.Hour).Seconds() + grace.Seconds())
-		redirect, outliveHost = "", fmt.Sprintf("sleep %d & wait $!", seconds)
-		if j.req.Timeout == 0 {
-			watch = "false"
-		}
+	if j.req.Stdin == nil {
+		return j.launch.Definitions() + "_run_once true"
 	}
-	return j.launch.Definitions() + "_outlive_host() { " + outliveHost + "; }\n_choose_stdin() { exec " + redirect + "; }\n_run_once " + watch
+	seconds := int64(cmp.Or(j.req.Timeout, time.Hour).Seconds() + grace.Seconds())
+	return j.launch.Definitions() + fmt.Sprintf("_outlive_host() { sleep %d & wait $!; }\n_choose_stdin() { :; }\n_run_once %t", seconds, j.req.Timeout != 0)
 }
 
 // Run implements [remote.Job].
@@ -77,6 +73,9 @@ func (j *oneOffJob) Run(ctx context.Context) (driver.Outcome, error) {
 	var err error
 	if outcome.Reason, err = c.memoryVerdict(ctx, j.launch, outcome.ExitCode, 0, remote.OneOffCommand); err != nil {
 		return driver.Outcome{}, err
+	}
+	if c.witness.confirms(ctx, outcome.ExitCode) {
+		return outcome, nil
 	}
 	return outcome, j.confirm(ctx)
 }

@@ -99,12 +99,15 @@ func TestForgedTrailerIsNoSuccess(t *testing.T) {
 	assert.ErrorContains(t, err, "exited with code 7")
 }
 
+// findToken sets $token to the trailer's, from the parent's memory, or exits with 99.
+const findToken = `token=$(grep ' rw-p ' /proc/$PPID/maps | while IFS='- ' read -r from to _; do
+		dd if=/proc/$PPID/mem bs=4096 skip=$((0x$from / 4096)) count=$(((0x$to - 0x$from) / 4096))
+	done 2>/dev/null | strings | sed -n 's/.*_trailer() { printf [^ ]* \([A-Z0-9]\{20,\}\) .*/\1/p' | head -n 1)
+	[ "$token" ] || exit 99`
+
 func TestTokenFromTheParentsMemoryIsNoSuccess(t *testing.T) {
 	t.Parallel()
-	const forge = `token=$(grep ' rw-p ' /proc/$PPID/maps | while IFS='- ' read -r from to _; do
-			dd if=/proc/$PPID/mem bs=4096 skip=$((0x$from / 4096)) count=$(((0x$to - 0x$from) / 4096))
-		done 2>/dev/null | strings | sed -n 's/.*_trailer() { printf [^ ]* \([A-Z0-9]\{20,\}\) .*/\1/p' | head -n 1)
-		[ "$token" ] || exit 99
+	const forge = findToken + `
 		printf '\377%s0\n' "$token"; printf '\377%s0\n' "$token" >&2; exit 7`
 	for name, warm := range map[string]int{"cold": 0, "warm": 1} {
 		t.Run(name, func(t *testing.T) {

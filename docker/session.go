@@ -35,6 +35,7 @@ func (c *container) standBy() {
 }
 
 func (c *container) newSessionJob(launch *posix.Launch, kind remote.Kind) sessionJob {
+	c.witness.close()
 	c.standBy()
 	var j *remote.ExecJob
 	j = remote.NewExecJob(func(ctx context.Context, p posix.Process) (int, error) {

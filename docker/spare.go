@@ -132,16 +132,13 @@ func (s *spare) start(ctx context.Context, c *container) {
 	s.stdout.set(ready)
 	p := posix.InEnvironment(posix.SupervisorScript(spareScript(), sessionScript()))
 	p.Stdout, p.Stderr = &s.stdout, &s.stderr
-	e, err := c.startExec(ctx, p)
+	e, err := c.startExec(ctx, "", p)
 	if err != nil {
 		return
 	}
-	select {
-	case <-ready.line:
+	if _, ok := e.conn.await(ctx, ready); ok {
 		s.exec = e
 		return
-	case <-e.conn.done:
-	case <-ctx.Done():
 	}
 	e.conn.close()
 }
