@@ -124,3 +124,12 @@ func TestFinalizersRunWithTheirOwnScript(t *testing.T) {
 	assert.Empty(t, output(t, p, `for i = 1, 50 do local _ = ("x"):rep(1 << 20) end`))
 	assert.Equal(t, "mine\n", output(t, p, `keep = setmetatable({}, {__gc = function() print("mine") end}) coroutine.wrap(pcall)(coroutine.yield)`))
 }
+
+func TestPrologueLeavesNothingInTheGlobals(t *testing.T) {
+	t.Parallel()
+	p := open(t, lua.Config{})
+	for _, globals := range []map[string]any{nil, {"_sandbox_chunk": 1}} {
+		values := eval(t, p, `return getmetatable(_G) == nil, missing == nil, _G._sandbox_chunk == nil, select("#", ...) == 0`, globals)
+		assert.Equal(t, []any{true, true, true, true}, values)
+	}
+}

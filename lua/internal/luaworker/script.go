@@ -20,6 +20,8 @@ type script struct {
 	runtime *rt.Runtime
 	env     *rt.Table
 	name    string
+	// forPrologue is the metatable of env until the prologue has run.
+	forPrologue *rt.Table
 
 	outputLeft int64
 	generator  generator
@@ -38,6 +40,7 @@ func newScript(w *worker) *script {
 	s.runtime.SetWarner(nil)
 	s.onError = function("error handler", s.handleError)
 	s.buildEnv()
+	s.forPrologue = s.offerOnce(s.lastSample())
 	return s
 }
 
@@ -86,7 +89,7 @@ func (s *script) run(name, source string, wantValues bool) (status luawire.Statu
 // the script's other variables still hold their values, and so takes the last
 // sample of memory. It also keeps a final "return f()" from being a tail call,
 // after which an error in f would have no line to name.
-const prologue = "local _sandbox_chunk <close> = _sandbox_chunk; _ENV._sandbox_chunk = nil;\n"
+const prologue = "local _sandbox_chunk <close> = _sandbox_chunk;\n"
 
 // lastSample returns the value for the prologue's variable.
 func (s *script) lastSample() rt.Value {
@@ -99,6 +102,17 @@ func (s *script) lastSample() rt.Value {
 	return rt.TableValue(closer)
 }
 
+// offerOnce returns a metatable for env that answers the first missing name with value,
+// and removes itself. A statement to remove a global would have to be compiled each time.
+func (s *script) offerOnce(value rt.Value) *rt.Table {
+	methods := rt.NewTable()
+	methods.Set(rt.StringValue("__index"), rt.FunctionValue(function("index", func(t *rt.Thread, c *rt.GoCont) (rt.Cont, error) {
+		s.env.SetMetatable(nil)
+		return c.PushingNext1(t.Runtime, value), nil
+	})))
+	return methods
+}
+
 func (s *script) execute(t *rt.Thread, source string, wantValues bool) ([]byte, error) {
 	source = strings.TrimPrefix(source, "\ufeff")
 	if strings.HasPrefix(source, "#") {
@@ -108,7 +122,8 @@ func (s *script) execute(t *rt.Thread, source string, wantValues bool) ([]byte, 
 	if err != nil {
 		return nil, s.located("", err.Error())
 	}
-	s.env.Set(rt.StringValue("_sandbox_chunk"), s.lastSample())
+	s.env.Set(rt.StringValue("_sandbox_chunk"), rt.NilValue)
+	s.env.SetMetatable(s.forPrologue)
 	results, err := s.protect(t, nil, rt.FunctionValue(chunk), nil)
 	if err != nil {
 		where := s.errorAt

@@ -77,6 +77,7 @@ func (w *worker) serve() {
 		case luawire.Run:
 			w.run(s, m, limits)
 			limits = luawire.Message{}
+			yieldCore()      // to the host, if the answer has woken it on this one
 			s = newScript(w) // while the host is busy with the answer
 		default:
 			check(luawire.ErrMalformed)
