@@ -91,11 +91,11 @@ func (l *Launch) Wall() time.Duration {
 // Before that it writes a header to stdout, which must therefore go through
 // [Launch.Write]. No exit code and no output of the command can imitate it.
 func (l *Launch) script() string {
-	enter := "_enter " + Quote(l.place.Workspace) + " workspace; "
+	enter := "_change_to " + Quote(l.place.Workspace) + " workspace; "
 	if dir := l.req.Dir; path.IsAbs(dir) {
-		enter = "_enter " + Quote(dir) + " dir; "
+		enter = "_change_to " + Quote(dir) + " dir; "
 	} else if dir != "" {
-		enter += "_enter " + Quote("./"+dir) + " dir; "
+		enter += "_change_to " + Quote("./"+dir) + " dir; "
 	}
 	newGroup := "_seek_setsid; "
 	if l.req.Terminal != nil {
@@ -109,7 +109,7 @@ func (l *Launch) script() string {
 	if strings.Contains(args[0], "=") {
 		args = append([]string{sh, "-c", execOddName}, args...)
 	}
-	return enter + "_prepare; " + newGroup + merge + l.setLimits() + "_become " + Quote(l.req.Env...) + " " + Quote(args...) + "\n"
+	return enter + "_before_launch; " + newGroup + merge + l.setLimits() + "_become " + Quote(l.req.Env...) + " " + Quote(args...) + "\n"
 }
 
 // execOddName starts a program that env would take for a variable. Some shells'

@@ -6,10 +6,10 @@
 _refuse() { echo "$_mark $1"; exit 1; }
 
 # Enters the folder $1, or refuses with the word $2.
-_enter() { cd -P "$1" 2>/dev/null || _refuse "$2"; }
+_change_to() { cd -P "$1" 2>/dev/null || _refuse "$2"; }
 
 # Sets $_pid to this subshell's id, or to 0 where there is no /proc.
-_prepare() {
+_before_launch() {
 	unset OLDPWD
 	command -v env >/dev/null || _refuse env
 	for _pid in /proc/self/task/*; do _pid=${_pid##*/}; done
