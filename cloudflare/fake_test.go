@@ -126,8 +126,8 @@ func then(handlers ...http.HandlerFunc) http.HandlerFunc {
 func started(events string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		_, mark, _ := strings.Cut(string(body), "export SANDBOX_RUN=")
-		mark, _, _ = strings.Cut(mark, `\n`)
+		_, mark, _ := strings.Cut(string(body), "_mark=")
+		mark, _, _ = strings.Cut(mark, " ")
 		_, token, _ := strings.Cut(string(body), `%s%s%s\\n' `)
 		token, _, _ = strings.Cut(token, " ")
 		r.Header.Set("Trailer-Token", token)
