@@ -41,7 +41,8 @@ _finish() {
 	exit "$_code"
 }
 
-# The status of kill -1 cannot tell this, as it also counts the processes of other users.
+# Tells whether any other process that this shell may kill is left. kill -1 cannot tell,
+# because it also succeeds if there is only a process of another user, such as the witness.
 _others_are_left() {
 	for _process in /proc/[0-9]*; do
 		if [ "$_process" != /proc/1 ] && kill -0 "${_process#/proc/}"; then return 0; fi
@@ -62,7 +63,7 @@ _report=ready
 for _dir; do [ -w "$_dir" ] || _report="cannot write to $_dir"; done
 command -v env >/dev/null || _report=bare
 exec 4>&2 2>/dev/null
-_read_ticks # while no command waits for it
+_read_ticks # now, so that the command does not have to wait for it
 echo "$_report"
 _nl='
 '

@@ -200,9 +200,9 @@ func (c *container) start(ctx context.Context) error {
 	return err
 }
 
-// newJob gives a run in a warm container with no witness to an exec. Its success needs the
-// daemon's exit code, which comes in milliseconds for an exec, but for a container only
-// after clean-up.
+// newJob runs a one-off command in the first process where it can. A warm container with
+// no witness uses an exec instead, because the daemon reports an exec's exit code in
+// milliseconds, but a container's only after clean-up.
 func (c *container) newJob(launch *posix.Launch, kind remote.Kind) remote.Job {
 	c.used.Store(true)
 	c.commanded.Store(true)

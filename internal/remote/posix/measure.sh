@@ -40,7 +40,8 @@ _explain_failure() {
 	fi
 }
 
-# A file in /proc is as old as the first look at it, which _begin has taken at this one.
+# Tells whether a file named on stdin has changed since the command began. A file in /proc
+# is dated by its first lookup, and _begin has looked up statm for this purpose.
 _any_is_new() {
 	while IFS= read -r _file; do
 		[ "/proc/$_supervisor/statm" -nt "$_file" ] || return 0

@@ -103,7 +103,7 @@ func (s *script) lastSample() rt.Value {
 }
 
 // offerOnce returns a metatable for env that answers the first missing name with value,
-// and removes itself. A statement to remove a global would have to be compiled each time.
+// and removes itself. That is faster than a global, which the prologue would have to delete.
 func (s *script) offerOnce(value rt.Value) *rt.Table {
 	methods := rt.NewTable()
 	methods.Set(rt.StringValue("__index"), rt.FunctionValue(function("index", func(t *rt.Thread, c *rt.GoCont) (rt.Cont, error) {

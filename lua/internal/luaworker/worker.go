@@ -77,7 +77,7 @@ func (w *worker) serve() {
 		case luawire.Run:
 			w.run(s, m, limits)
 			limits = luawire.Message{}
-			yieldCore()      // to the host, if the answer has woken it on this one
+			yieldCore()      // the host may be waiting for this core to read the answer
 			s = newScript(w) // while the host is busy with the answer
 		default:
 			check(luawire.ErrMalformed)
