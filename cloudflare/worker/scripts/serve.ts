@@ -5,6 +5,7 @@
 // `wrangler dev` cannot do this without a registry: it always pulls its sidecar.
 //
 // The environment gives DOCKER_HOST, SANDBOX_IMAGE, SIDECAR_IMAGE and AUTH_TOKEN.
+// It may give a WORKER_NAME, which workerd puts in the names of the containers.
 import { once } from "node:events";
 import { dirname, join } from "node:path";
 import { convertV4MiniflareOptions, Miniflare } from "miniflare";
@@ -24,12 +25,13 @@ function required(name: string, value: string | undefined): string {
 
 const bundle = required("BUNDLE", process.argv[2]);
 const state = required("STATE_DIR", process.argv[3]);
-const { AUTH_TOKEN, DOCKER_HOST, SANDBOX_IMAGE, SIDECAR_IMAGE } = process.env;
+const { AUTH_TOKEN, DOCKER_HOST, SANDBOX_IMAGE, SIDECAR_IMAGE, WORKER_NAME } = process.env;
 const config = unstable_readConfig({ config: join(import.meta.dirname, "../wrangler.jsonc") }) as Config;
 const container = { images: [{ name: "sandbox", image: required("SANDBOX_IMAGE", SANDBOX_IMAGE) }] };
 
 const server = new Miniflare(
   convertV4MiniflareOptions({
+    name: WORKER_NAME ?? "",
     host: "127.0.0.1",
     port: 0,
     cf: false,

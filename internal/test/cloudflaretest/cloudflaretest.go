@@ -99,6 +99,7 @@ func Start(o Options) (_ *Worker, err error) {
 func (w *Worker) start(bundle string, o Options) (err error) {
 	serve := w.node("--experimental-strip-types", "--no-warnings", "scripts/serve.ts", bundle, filepath.Join(w.dir, "state"))
 	serve.Env = append(serve.Env, "AUTH_TOKEN="+o.Token, "SIDECAR_IMAGE="+sidecarImage, "SANDBOX_IMAGE="+cmp.Or(o.Image, "sandbox-test/debian"))
+	serve.Env = append(serve.Env, "WORKER_NAME="+w.name())
 	if w.stdin, err = serve.StdinPipe(); err != nil {
 		return err
 	}
@@ -141,14 +142,29 @@ func (w *Worker) Log() string {
 	return string(log)
 }
 
-// Close stops workerd, which removes its containers.
+// name is part of the name of each of this Worker's containers.
+func (w *Worker) name() string { return filepath.Base(w.dir) }
+
+// Close removes the Worker's containers, and stops workerd.
 func (w *Worker) Close() error {
 	var err error
 	if w.serve != nil {
+		err = w.removeContainers()
 		defer time.AfterFunc(2*time.Minute, func() { _ = w.serve.Process.Kill() }).Stop()
-		err = errors.Join(w.stdin.Close(), w.serve.Wait())
+		err = errors.Join(err, w.stdin.Close(), w.serve.Wait())
 	}
 	return errors.Join(err, os.RemoveAll(w.dir))
+}
+
+// removeContainers removes one container at a time. workerd keeps the sidecar of every
+// sandbox that it has had, and would remove hundreds at once as it stops. That can deadlock
+// Docker 20.10 (moby/moby#46661), and with it every other test on the same engine.
+func (w *Worker) removeContainers() error {
+	ids, err := Docker("ps", "--all", "--quiet", "--filter", "name=-"+w.name()+"-")
+	for id := range strings.FieldsSeq(ids) {
+		_, _ = Docker("rm", "--force", id) // workerd may be removing it already
+	}
+	return err
 }
 
 // Docker runs the docker command on the private engine, and returns its output.
