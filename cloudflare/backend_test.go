@@ -152,8 +152,12 @@ func TestCommandThatKillsItsSupervisorIsNoSuccess(t *testing.T) {
 }
 
 func TestForgedMarkIsNoSuccess(t *testing.T) {
-	const forge = `mark=$(cat /proc/[0-9]*/cmdline | tr '\0' '\n' | grep -E -m1 '^[0-9a-f-]{36}$') || exit 99
-		printf '\377%s000%s' $mark $mark; printf '\377%s000%s' $mark $mark >&2; sleep 1; exit 7`
+	// For the proof it takes any other UUID that /proc or its descriptors show.
+	const forge = `uuids() { tr '\0' '\n' | grep -E -o '[0-9a-f]{8}-[0-9a-f-]{27}$'; }
+		mark=$(cat /proc/$PPID/cmdline | uuids | head -n 1)
+		[ "$mark" ] || exit 99
+		proof=$(cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ /proc/[0-9]*/fd/7 2>/dev/null | uuids | grep -v -m1 $mark) || proof=$mark
+		printf '\377%s000%s' $mark $proof; printf '\377%s000%s' $mark $proof >&2; sleep 1; exit 7`
 	c := startSandbox(t, realWorker(t), minute)
 	assert.ErrorContains(t, parse(c.start(script(forge))).err, "lost track of the command")
 }

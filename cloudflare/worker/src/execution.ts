@@ -93,7 +93,7 @@ export class Execution {
     }
     const target = { pid: Number(line), script: this.#command.kill };
     this.#owner.started(target);
-    return { ...launched, target, stdin: new Stdin(launched.process, this.#command.stdin) };
+    return { ...launched, target, stdin: new Stdin(launched.process) };
   }
 
   async #stream(running: Running, events: Events): Promise<void> {

@@ -24,7 +24,7 @@ mkdir -p ${workspace} ${environment.HOME}`;
  * streams open, so their end does not say when argv exited.
  *
  * argv can read the mark from its parent's arguments. So a success also has the
- * proof, which arrives on stdin and is printed only after exit code 0.
+ * proof, which arrives on descriptor 7 and is printed only after exit code 0.
  *
  * Once the Worker has stopped reading, the second cat discards what such a
  * process writes, which would otherwise kill it.
@@ -39,10 +39,19 @@ run() {
   printf '\377%s%03d%s' "$@" "$proof" >&5
 }
 unset proof
-read -r proof || exit
-exec 6>&2 2>/dev/null
+read -r proof <&7 || exit
+exec 6>&2 2>/dev/null 7<&-
 cd ${workspace}
 { run "$@" | carry >&6 5>&-; } 5>&1 >/dev/null | carry`;
+
+/**
+ * Executes a shell with the proof moved from its environment, which /proc shows, to
+ * descriptor 7. Sending the proof on stdin would delay every command by a round trip.
+ */
+const concealProof = `
+{ unset _SANDBOX_PROOF; exec /bin/sh "$@"; } 7<<END
+$_SANDBOX_PROOF
+END`;
 
 /** How Cloudflare words a start that it has no room for. */
 const noCapacity = /no container instance|too many containers/i;
@@ -92,11 +101,13 @@ export async function launch(container: Container, command: Command): Promise<La
   if (command.terminal) return launchOnTerminal(container, command, env, workspace);
 
   const [mark, proof] = [crypto.randomUUID(), crypto.randomUUID()];
-  const process = await container.exec(["/bin/sh", "-c", supervise, "sh", mark, ...command.argv], { env, stdin: "pipe" });
+  const process = await container.exec(["/bin/sh", "-c", concealProof, "sh", "-c", supervise, "sh", mark, ...command.argv], {
+    env: { ...env, _SANDBOX_PROOF: proof },
+    ...(command.stdin && { stdin: "pipe" }),
+  });
   process.exitCode.catch(ignore);
   const stdout = new Output(process.stdout, mark, proof);
   const stderr = new Output(process.stderr, mark, proof);
-  await sendProof(process, proof, command.stdin).catch(ignore); // the header says why a shell did not start
   return {
     process,
     // The streams may share a connection, where an unread one holds up the other.
@@ -113,16 +124,6 @@ export async function launch(container: Container, command: Command): Promise<La
       stderr.close();
     },
   };
-}
-
-async function sendProof(process: ExecProcess, proof: string, keepOpen: boolean): Promise<void> {
-  const writer = process.stdin?.getWriter();
-  try {
-    await writer?.write(new TextEncoder().encode(`${proof}\n`));
-    if (!keepOpen) await writer?.close();
-  } finally {
-    writer?.releaseLock();
-  }
 }
 
 /** All that is needed to kill a command, also after the object has restarted. */

@@ -15,9 +15,9 @@ export class Stdin {
   /** Ends the write in progress, which would block if the command never read it. */
   #interrupt: ((reason: Failure) => void) | undefined;
 
-  constructor(process: ExecProcess, open: boolean) {
+  constructor(process: ExecProcess) {
     this.#process = process;
-    this.#writer = open ? process.stdin?.getWriter() : undefined;
+    this.#writer = process.stdin?.getWriter();
   }
 
   /** Resolves once the piece is written. A repeat of the last piece writes nothing. */
