@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	_ "embed"
@@ -100,12 +101,8 @@ func (c *container) runScript(ctx context.Context, script string) (exitCode int,
 	answer := newAnswer(token)
 	c.stdout.set(answer)
 	c.control.send(oneLine(`trap 'printf "\n%s\n" `+token+`$?' EXIT`+"\n"+script), nil)
-	select {
-	case code := <-answer.line:
+	if code, ok := c.control.await(ctx, answer); ok {
 		return strconv.Atoi(code)
-	case <-c.control.done:
-		return 0, c.lost()
-	case <-ctx.Done():
-		return 0, ctx.Err()
 	}
+	return 0, cmp.Or(ctx.Err(), c.lost())
 }
