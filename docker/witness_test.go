@@ -94,3 +94,17 @@ func TestFileFromBeforeAWarmRunIsNotBlamed(t *testing.T) {
 	time.Sleep(1100 * time.Millisecond) // some shells compare whole seconds
 	assert.Equal(t, sandbox.ReasonExit, run(t, p, sandbox.Shell("exit 1")).Reason)
 }
+
+func TestNoWitnessWhereACommandCouldBecomeItsUser(t *testing.T) {
+	t.Parallel()
+	if os.Getenv("SANDBOX_TEST_DOCKER_RUNTIME") == "runsc" {
+		t.Skip("there is no witness under gVisor")
+	}
+	users := func(cfg docker.Config) string {
+		cfg.Warm = 1
+		return sh(t, openWarm(t, cfg), "cat /proc/[0-9]*/status 2>/dev/null | grep ^Uid")
+	}
+	require.Contains(t, users(docker.Config{}), "65533")
+	assert.NotContains(t, users(docker.Config{NewPrivileges: true}), "65533")
+	assert.NotContains(t, users(docker.Config{Capabilities: []string{"SETUID"}}), "65533")
+}
